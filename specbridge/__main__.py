@@ -1,0 +1,5 @@
+"""`python -m specbridge`."""
+
+from specbridge.cli import main
+
+raise SystemExit(main())

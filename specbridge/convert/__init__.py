@@ -1,0 +1,1 @@
+"""Spaces to specs and back, values to arrays and back, and the casting rule."""

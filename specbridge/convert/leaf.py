@@ -1,0 +1,137 @@
+"""The one description in which spaces, specs and values meet. It needs no TensorFlow."""
+
+import dataclasses
+import enum
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array = NDArray[Any]
+Shape = tuple[Any, ...]  # Of ints, with None for a size that is not known.
+
+
+class Kind(enum.Enum):
+    """What a leaf's numbers mean."""
+
+    QUANTITY = enum.auto()  # A Box: a value past its bounds still means something.
+    CATEGORY = enum.auto()  # Discrete or MultiDiscrete: a value out of range means nothing.
+    FLAG = enum.auto()  # MultiBinary: a category that needs no one-hot encoding.
+    DECLARED = enum.auto()  # An unregistered space, of which we know a shape and a dtype.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Leaf:
+    """An array's shape, dtype and inclusive bounds, which broadcast to the shape.
+
+    Both bounds are None, or both have the same shape. An unlimited float bound is infinite.
+    """
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    low: Any = None
+    high: Any = None
+    kind: Kind = Kind.QUANTITY
+
+    @property
+    def size(self) -> int:
+        return int(math.prod(self.shape))
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.kind in (Kind.CATEGORY, Kind.FLAG)
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.dtype.kind in "biuf"
+
+    def bounds(self) -> tuple[Array, Array]:
+        """The bounds, or the dtype's whole range where there are none."""
+        if self.low is not None:
+            return self.low, self.high
+        low, high = dtype_range(self.dtype)
+        return np.array(low, self.dtype), np.array(high, self.dtype)
+
+    def full_bounds(self) -> tuple[Array, Array]:
+        """The bounds, with an entry for every element."""
+        low, high = self.bounds()
+        return np.broadcast_to(low, self.shape), np.broadcast_to(high, self.shape)
+
+    def filler(self) -> Array:
+        """The value within bounds that is nearest to zero."""
+        low, high = self.bounds()
+        return np.asarray(np.clip(np.zeros((), self.dtype), low, high), self.dtype)
+
+    def with_outer(self, *outer: int | None) -> "Leaf":
+        return dataclasses.replace(self, shape=(*outer, *self.shape))
+
+    def with_dtype(self, dtype: DTypeLike) -> "Leaf":
+        if self.low is None:
+            return dataclasses.replace(self, dtype=np.dtype(dtype))
+        return bounded(self.shape, dtype, self.low, self.high, self.kind)
+
+
+def dtype_range(dtype: np.dtype[Any]) -> tuple[Any, Any]:
+    """The least and the greatest value of a numeric dtype."""
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
+
+
+def bounded(
+    shape: Shape, dtype: DTypeLike, low: Any, high: Any, kind: Kind = Kind.QUANTITY
+) -> Leaf:
+    """A leaf with its bounds in normal form: scalars if uniform, and float extremes infinite."""
+    kept: np.dtype[Any] = np.dtype(dtype)
+    with np.errstate(over="ignore"):
+        low, high = np.broadcast_arrays(np.array(low, kept), np.array(high, kept))
+    if kept.kind == "f":
+        extreme = np.finfo(kept).max
+        low = np.where(low == -extreme, kept.type(-np.inf), low)
+        high = np.where(high == extreme, kept.type(np.inf), high)
+    if low.size and (low == low.flat[0]).all() and (high == high.flat[0]).all():
+        low, high = low.flat[0], high.flat[0]
+    return Leaf(tuple(shape), kept, np.array(low), np.array(high), kind)
+
+
+def category(count: int | None, shape: Shape = (), dtype: DTypeLike = np.int64) -> Leaf:
+    """A leaf of values from 0 to `count - 1`, or from 0 up where the count is not known."""
+    high = np.iinfo(np.int32).max if count is None else count - 1
+    return bounded(shape, dtype, 0, high, Kind.CATEGORY)
+
+
+@functools.cache
+def _is_spec_class(cls: type) -> bool:
+    return any(base.__name__ in ("ArraySpec", "TensorSpec") for base in cls.__mro__)
+
+
+def is_spec(node: Any) -> bool:
+    """Whether `node` is an ArraySpec or a TensorSpec, judged without importing either."""
+    return _is_spec_class(node.__class__)
+
+
+def numpy_dtype(dtype: Any) -> np.dtype[Any]:
+    """A NumPy or TensorFlow dtype as NumPy's."""
+    return np.dtype(getattr(dtype, "as_numpy_dtype", dtype))
+
+
+def leaf_of_spec(spec: Any) -> Leaf:
+    """Reads an ArraySpec or a TensorSpec, deciding from its bounds what its numbers mean."""
+    shape, dtype = tuple(spec.shape), numpy_dtype(spec.dtype)
+    if not hasattr(spec, "minimum"):
+        return Leaf(shape, dtype)
+    leaf = bounded(shape, dtype, spec.minimum, spec.maximum)
+    if dtype == np.int8 and shape and np.all(leaf.low == 0) and np.all(leaf.high == 1):
+        return dataclasses.replace(leaf, kind=Kind.FLAG)
+    if dtype.kind in "iu" and (not shape or dtype == np.int64) and _is_countable(leaf):
+        return dataclasses.replace(leaf, kind=Kind.CATEGORY)
+    return leaf
+
+
+def _is_countable(leaf: Leaf) -> bool:
+    """Gymnasium computes `n` and `start + n` in the space's own dtype, so both must fit it."""
+    low, high = leaf.low.astype(object), leaf.high.astype(object)
+    largest = np.iinfo(leaf.dtype).max
+    return bool(np.all(high < largest) and np.all(high - low < largest))

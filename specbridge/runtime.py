@@ -1,0 +1,69 @@
+"""TensorFlow and TF-Agents, imported through one gate, and the two crossings from NumPy."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import tensorflow as tf
+
+# TF-Agents needs Keras 2. With Keras 3 it may import, and then build networks without variables.
+if not tf.__version__.startswith("2.15.") and "tf_keras" not in tf.keras.layers.Dense.__module__:
+    raise ImportError(
+        f"TF-Agents needs Keras 2, but TensorFlow {tf.__version__} is already bound to Keras 3. "
+        "Restart Python, and either import specbridge before tensorflow and keras, or set "
+        "TF_USE_LEGACY_KERAS=1 in the environment."
+    )
+
+import tf_agents
+
+__all__ = ["call_from_graph", "tf", "tf_agents", "to_tensor", "unconverted"]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_EagerTensor = tf.__internal__.EagerTensor
+
+
+def unconverted(function: _Function) -> _Function:
+    """Keeps AutoGraph from rewriting a function, and with it the callbacks that it defines.
+
+    This is the mark that `do_not_convert` sets, without the wrapper that slows eager calls.
+    """
+    vars(function)["autograph_info__"] = None
+    return function
+
+
+def to_tensor(array: Any) -> Any:
+    """A copy of an array as an eager tensor on the host, in half the time of `tf.constant`."""
+    return _EagerTensor(array, "")
+
+
+@functools.cache
+def _ordering_token() -> tuple[Any, Any]:
+    with tf.init_scope(), tf.device("CPU:0"):
+        name = "specbridge_ordering_token"
+        return tf.raw_ops.VarHandleOp(dtype=tf.bool, shape=(), shared_name=name), tf.constant(True)
+
+
+def _touch_token() -> Any:
+    resource, value = _ordering_token()
+    return tf.raw_ops.AssignVariableOp(resource=resource, value=value)
+
+
+@unconverted
+def call_from_graph(
+    function: Callable[..., Sequence[Any]],
+    inputs: Sequence[Any] = (),
+    outputs: Sequence[tuple[Any, Any]] = (),
+) -> list[Any]:
+    """One call of `function` on arrays each time the graph runs. `outputs` are (shape, dtype).
+
+    Calls run in program order. Left alone, `tf.function` orders a loop that uses variables only
+    by those, so a sample could overtake the driver before it; hence the variable on both sides.
+    """
+    with tf.control_dependencies([_touch_token()]):
+        result = tf.numpy_function(function, inputs, [tf.as_dtype(dtype) for _, dtype in outputs])
+    tensors = list(result) if outputs else []
+    with tf.control_dependencies(tensors or [result]):
+        _touch_token()
+    for tensor, (shape, _) in zip(tensors, outputs, strict=True):
+        tensor.set_shape(shape)
+    return tensors
