@@ -1,0 +1,1 @@
+"""Replay buffers: the factories, the store, sampling, checkpoints and Reverb."""

@@ -1,0 +1,37 @@
+"""NumPy arrays that an agent's `train` takes even when it runs eagerly."""
+
+from typing import Any
+
+import numpy as np
+
+from specbridge.runtime import tf
+
+
+class _Shape(tuple[int, ...]):
+    """A tuple that also answers as a `tf.TensorShape`."""
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(tf.TensorShape(tuple(self)), name)
+
+
+class SampleArray(np.ndarray[Any, Any]):
+    """An ordinary array but for its shape: TF-Agents asks `.shape.rank` before it converts one.
+
+    Tensors would do too, but making them takes several times as long as drawing the sample.
+    """
+
+    __slots__ = ()
+
+    @property  # type: ignore[misc]
+    def shape(self) -> _Shape:  # type: ignore[override]
+        return _Shape(super().shape)
+
+    def __array_wrap__(self, array: Any, *_: Any) -> Any:
+        return array[()] if array.ndim == 0 else array.view(SampleArray)
+
+    def __repr__(self) -> str:
+        return repr(self.view(np.ndarray))
