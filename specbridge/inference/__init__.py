@@ -1,0 +1,1 @@
+"""Saved observations as batches, and a policy's actions for them."""
