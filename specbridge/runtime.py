@@ -4,7 +4,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 import tensorflow as tf
+from tensorflow.python.ops.script_ops import _py_funcs
 
 # TF-Agents needs Keras 2. With Keras 3 it may import, and then build networks without variables.
 if not tf.__version__.startswith("2.15.") and "tf_keras" not in tf.keras.layers.Dense.__module__:
@@ -16,10 +18,21 @@ if not tf.__version__.startswith("2.15.") and "tf_keras" not in tf.keras.layers.
 
 import tf_agents
 
-__all__ = ["call_from_graph", "tf", "tf_agents", "to_tensor", "unconverted"]
+__all__ = [
+    "aligned_bytes",
+    "call_from_graph",
+    "share_as_tensor",
+    "tf",
+    "tf_agents",
+    "to_tensor",
+    "unconverted",
+]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _EagerTensor = tf.__internal__.EagerTensor
+_TENSOR_ALIGNMENT = 64
+# The registry holds callbacks weakly, and nothing tells when the last graph that uses one is gone.
+_graph_callbacks: list[Callable[..., Any]] = []
 
 
 def unconverted(function: _Function) -> _Function:
@@ -36,16 +49,27 @@ def to_tensor(array: Any) -> Any:
     return _EagerTensor(array, "")
 
 
+def aligned_bytes(size: int) -> Any:
+    """An array that is aligned as TensorFlow requires, and so can be shared with it."""
+    raw = np.empty(size + _TENSOR_ALIGNMENT, np.uint8)
+    return raw[-raw.ctypes.data % _TENSOR_ALIGNMENT :][:size]
+
+
+def share_as_tensor(array: Any) -> Any:
+    """An eager tensor over the memory of `aligned_bytes`, for data too large to copy lightly."""
+    return (
+        tf.experimental.dlpack.from_dlpack(array.__dlpack__()) if array.size else to_tensor(array)
+    )
+
+
 @functools.cache
-def _ordering_token() -> tuple[Any, Any]:
+def _ordering_token() -> Any:
     with tf.init_scope(), tf.device("CPU:0"):
-        name = "specbridge_ordering_token"
-        return tf.raw_ops.VarHandleOp(dtype=tf.bool, shape=(), shared_name=name), tf.constant(True)
+        return tf.raw_ops.VarHandleOp(dtype=tf.bool, shape=(), shared_name="specbridge_order")
 
 
 def _touch_token() -> Any:
-    resource, value = _ordering_token()
-    return tf.raw_ops.AssignVariableOp(resource=resource, value=value)
+    return tf.raw_ops.AssignVariableOp(resource=_ordering_token(), value=True)
 
 
 @unconverted
@@ -59,11 +83,15 @@ def call_from_graph(
     Calls run in program order. Left alone, `tf.function` orders a loop that uses variables only
     by those, so a sample could overtake the driver before it; hence the variable on both sides.
     """
-    with tf.control_dependencies([_touch_token()]):
-        result = tf.numpy_function(function, inputs, [tf.as_dtype(dtype) for _, dtype in outputs])
-    tensors = list(result) if outputs else []
-    with tf.control_dependencies(tensors or [result]):
-        _touch_token()
+    # This is tf.numpy_function without its AutoGraph wrapper, a tenth of a collection step.
+    _graph_callbacks.append(function)
+    token, dtypes = _py_funcs.insert(function), [tf.as_dtype(dtype) for _, dtype in outputs]
+    with tf.device("CPU:0"):
+        with tf.control_dependencies([_touch_token()]):
+            result = tf.raw_ops.PyFunc(input=list(inputs), token=token, Tout=dtypes)
+        tensors = list(result) if outputs else []
+        with tf.control_dependencies(tensors or [result]):
+            _touch_token()
     for tensor, (shape, _) in zip(tensors, outputs, strict=True):
         tensor.set_shape(shape)
     return tensors

@@ -12,15 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from specbridge.convert.leaf import Array, Leaf, Shape, dtype_range
+from specbridge.convert.leaf import Array, Leaf, Shape, dtype_range, largest_float
 from specbridge.convert.misfit import Misfit
 from specbridge.convert.nests import describe
 from specbridge.convert.paths import Path, quote
 
 Caster = Callable[[Any], Array]
-
-# Up to this size Python's min and max beat NumPy's call overhead.
-_SMALL = 24
 
 
 class ElementMisfit(Misfit):
@@ -51,8 +48,13 @@ def caster(leaf: Leaf, outer: Shape = (), path: Path = ()) -> Caster:
     shape, dtype = (*outer, *leaf.shape), leaf.dtype
     if not leaf.is_numeric:
         return np.asarray
-    is_sound = _soundness_test(leaf, math.prod(shape))
-    essential = squeezed(shape)
+    size, essential = math.prod(shape), squeezed(shape)
+    is_float = dtype.kind == "f" and size > 0
+    is_counted = leaf.is_discrete and size > 0
+    low, high = leaf.low, leaf.high
+    has_one_range = is_counted and low.ndim == 0
+    if has_one_range:
+        low, high = low.item(), high.item()
 
     def cast(value: Any) -> Array:
         try:
@@ -63,13 +65,29 @@ def caster(leaf: Leaf, outer: Shape = (), path: Path = ()) -> Caster:
                 array = array.reshape(shape)
             if array.dtype != dtype:
                 array = _change_dtype(array, dtype)
-            if is_sound is None or is_sound(array):
-                return array
-            raise bounds_misfit(leaf, array)
+            # argmax costs a fraction of max or isnan on small arrays, and it stops at a NaN.
+            if is_float:
+                greatest = array.item(0 if size == 1 else array.argmax())
+                if greatest != greatest:
+                    raise bounds_misfit(leaf, array)
+            elif has_one_range:
+                least = greatest = array.item(0 if size == 1 else array.argmax())
+                if size > 1:
+                    least = array.item(array.argmin())
+                if least < low or greatest > high:
+                    raise bounds_misfit(leaf, array)
+            elif is_counted and np.count_nonzero((array < low) | (array > high)):
+                raise bounds_misfit(leaf, array)
         except Misfit as misfit:
             raise misfit.under(path) from None
+        return array
 
     return cast
+
+
+def extremes(array: Array) -> tuple[Any, Any]:
+    """The least and the greatest element of an array that has any; NaN if one is NaN."""
+    return array.item(array.argmin()), array.item(array.argmax())
 
 
 def as_array(value: Any) -> Array:
@@ -78,7 +96,7 @@ def as_array(value: Any) -> Array:
         array = np.asarray(value)
     except ValueError:
         raise ragged_misfit() from None
-    return as_numbers(array)
+    return array if array.dtype.kind != "O" else as_numbers(array)
 
 
 def as_numbers(array: Array) -> Array:
@@ -129,26 +147,6 @@ def _describe_range(leaf: Leaf, array: Array, bad: Any) -> str:
     return f"a value in {low!s}..{high!s}"
 
 
-def _soundness_test(leaf: Leaf, size: int) -> Callable[[Array], Any] | None:
-    """The cheapest test that an array has no NaN, or no discrete value out of range."""
-    if size == 0:
-        return None
-    if leaf.dtype.kind == "f":
-        if size == 1:
-            return lambda array: not math.isnan(array.item())
-        # A sum of squares is NaN only if an element is; infinities cannot cancel in it.
-        return lambda array: not math.isnan(np.vdot(array, array))
-    if not leaf.is_discrete:
-        return None
-    if leaf.low.ndim or size > _SMALL:
-        low, high = leaf.low, leaf.high
-        return lambda array: not (np.count_nonzero(array < low) or np.count_nonzero(array > high))
-    least, greatest = leaf.low.item(), leaf.high.item()
-    if size == 1:
-        return lambda array: least <= array.item() <= greatest
-    return lambda array: least <= min(values := array.ravel().tolist()) and max(values) <= greatest
-
-
 def _change_dtype(array: Array, dtype: np.dtype[Any]) -> Array:
     if array.dtype.kind not in "biuf":
         array = _require_numbers(as_numbers(array), array.shape, dtype)
@@ -176,14 +174,10 @@ def _require_numbers(array: Array, shape: Shape, dtype: np.dtype[Any]) -> Array:
     raise Misfit("dtype", dtype.name, found, "pass numbers, or declare a space that holds this")
 
 
-@functools.cache
-def _largest_float(dtype: np.dtype[Any]) -> float:
-    return float(np.finfo(dtype).max)
-
-
 def _require_float_range(array: Array, dtype: np.dtype[Any]) -> None:
-    largest = _largest_float(dtype)
-    if array.dtype.kind == "f" and math.sqrt(np.vdot(array, array)) <= largest:
+    largest = largest_float(dtype)
+    least, greatest = extremes(array)
+    if -largest <= least and greatest <= largest:
         return
     overflows = ((array > largest) | (array < -largest)) & np.isfinite(array)
     if overflows.any():
@@ -197,7 +191,7 @@ def _require_integers(array: Array, dtype: np.dtype[Any]) -> None:
         exact = array.astype(np.float64)
         # `greatest` itself may round up as a float; the power of two above it is exact.
         bad = ~((exact == np.floor(exact)) & (exact >= least) & (exact < float(greatest + 1)))
-    elif array.size == 1 and least <= array.item() <= greatest:
+    elif least <= (span := extremes(array))[0] and span[1] <= greatest:
         return
     else:
         bad = (array < least) | (array > greatest)

@@ -85,15 +85,28 @@ def bounded(
 ) -> Leaf:
     """A leaf with its bounds in normal form: scalars if uniform, and float extremes infinite."""
     kept: np.dtype[Any] = np.dtype(dtype)
-    with np.errstate(over="ignore"):
-        low, high = np.broadcast_arrays(np.array(low, kept), np.array(high, kept))
-    if kept.kind == "f":
-        extreme = np.finfo(kept).max
-        low = np.where(low == -extreme, kept.type(-np.inf), low)
-        high = np.where(high == extreme, kept.type(np.inf), high)
-    if low.size and (low == low.flat[0]).all() and (high == high.flat[0]).all():
-        low, high = low.flat[0], high.flat[0]
-    return Leaf(tuple(shape), kept, np.array(low), np.array(high), kind)
+    low, high = _compact(low, kept), _compact(high, kept)
+    if low.shape != high.shape:
+        low, high = map(np.array, np.broadcast_arrays(low, high))
+    return Leaf(tuple(shape), kept, low, high, kind)
+
+
+def _compact(bound: Any, dtype: np.dtype[Any]) -> Array:
+    array = np.asarray(bound)
+    if array.ndim and array.size and not np.count_nonzero(array != array.flat[0]):
+        array = np.asarray(array.flat[0])
+    if dtype.kind == "f":
+        extreme = largest_float(dtype)
+        if array.ndim == 0:
+            number = array.item()
+            return np.array(number if abs(number) < extreme else number * math.inf, dtype)
+        array = np.where(abs(array.astype(np.float64)) < extreme, array, np.copysign(np.inf, array))
+    return array.astype(dtype)
+
+
+@functools.cache
+def largest_float(dtype: np.dtype[Any]) -> float:
+    return float(np.finfo(dtype).max)
 
 
 def category(count: int | None, shape: Shape = (), dtype: DTypeLike = np.int64) -> Leaf:
@@ -123,15 +136,17 @@ def leaf_of_spec(spec: Any) -> Leaf:
     if not hasattr(spec, "minimum"):
         return Leaf(shape, dtype)
     leaf = bounded(shape, dtype, spec.minimum, spec.maximum)
+    if dtype.kind not in "iu":
+        return leaf
     if dtype == np.int8 and shape and np.all(leaf.low == 0) and np.all(leaf.high == 1):
         return dataclasses.replace(leaf, kind=Kind.FLAG)
-    if dtype.kind in "iu" and (not shape or dtype == np.int64) and _is_countable(leaf):
+    if (not shape or dtype == np.int64) and _is_countable(leaf):
         return dataclasses.replace(leaf, kind=Kind.CATEGORY)
     return leaf
 
 
 def _is_countable(leaf: Leaf) -> bool:
     """Gymnasium computes `n` and `start + n` in the space's own dtype, so both must fit it."""
-    low, high = leaf.low.astype(object), leaf.high.astype(object)
     largest = np.iinfo(leaf.dtype).max
-    return bool(np.all(high < largest) and np.all(high - low < largest))
+    pairs = zip(leaf.low.ravel().tolist(), leaf.high.ravel().tolist(), strict=True)
+    return all(high < largest and high - low < largest for low, high in pairs)

@@ -5,7 +5,7 @@ cycle. So it only maps over nests that we built; users' nests are read here, by 
 """
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from operator import itemgetter
 from typing import Any
 
@@ -25,12 +25,17 @@ def is_record(node: Any) -> bool:
 
 def is_dict(node: Any) -> bool:
     """Whether `node` is a mapping other than a Dict space."""
-    return isinstance(node, dict) or (isinstance(node, Mapping) and not hasattr(node, "spaces"))
+    return _is_dict_class(node.__class__)
+
+
+@cache
+def _is_dict_class(cls: type) -> bool:
+    return issubclass(cls, Mapping) and not hasattr(cls, "sample")
 
 
 def is_container(node: Any) -> bool:
     """Whether `node` has children. Arrays, strings, spaces and specs are leaves."""
-    return isinstance(node, tuple | list) or is_dict(node)
+    return isinstance(node, (tuple, list)) or _is_dict_class(node.__class__)
 
 
 def children(node: Any) -> list[tuple[Hashable, Any]]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from specbridge.convert.casting import ElementMisfit
+from specbridge.convert.casting import ElementMisfit, extremes
 from specbridge.convert.coder import Coder
 from specbridge.convert.leaf import Array, Leaf
 from specbridge.convert.misfit import Misfit
@@ -81,7 +81,7 @@ class _GymAdapter(PyAdapter):
 
     def _finite_reward(self, reward: Any) -> Array:
         (array,) = self._admit_reward(reward)
-        if not math.isfinite(np.vdot(array, array)) and np.isinf(array).any():
+        if not all(map(math.isfinite, extremes(array))):
             fix = "return a finite reward"
             misfit = ElementMisfit("reward", "a finite number", array, np.isinf(array), fix)
             raise refusal(misfit.under(REWARD), STEP_REFUSED)

@@ -47,7 +47,7 @@ def leading_axes(inner: Shape, actual: Shape) -> Shape | None:
 
 def shape_mismatch(inner: Shape, outer: Shape, actual: Shape) -> Mismatch | None:
     """Compares a shape with `outer + inner`, telling batch and time axes from the leaf's own."""
-    if _sizes_agree((*outer, *inner), actual):
+    if outer + inner == actual or _sizes_agree(outer + inner, actual):
         return None
     names = ["B", "T", *"?" * len(outer)]
     sizes = [names[i] if size is None else size for i, size in enumerate(outer)]
@@ -82,7 +82,7 @@ def bounds_mismatches(leaf: Leaf, values: Array) -> Iterator[Mismatch]:
     """The first element that is NaN or past a bound."""
     if values.dtype.kind in "biuf" and leaf.is_numeric:
         low, high = leaf.bounds() if leaf.low is not None else (-np.inf, np.inf)
-        if not np.all((values >= low) & (values <= high)):
+        if np.count_nonzero((values >= low) & (values <= high)) < values.size:
             yield casting.bounds_misfit(leaf, values).mismatch
 
 
@@ -120,6 +120,8 @@ class ExactRule(Rule):
             yield from self.compare_bounds(expected, actual)
 
     def dtype_mismatch(self, expected: Any, actual: Any) -> Mismatch | None:
+        if isinstance(actual, np.ndarray) and actual.dtype is getattr(expected, "dtype", None):
+            return None
         wanted, found = _dtype_name(expected), _dtype_name(actual)
         if wanted == found or _takes_dtype(actual, expected) or _takes_dtype(expected, actual):
             return None

@@ -4,7 +4,10 @@ import dataclasses
 from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from specbridge.convert.coder import Compound
+from specbridge.convert.leaf import Leaf
 from specbridge.convert.misfit import Mismatch
 from specbridge.convert.nests import (
     children,
@@ -51,7 +54,9 @@ class _Walk:
         self.found: list[Mismatch | None] = []
 
     def visit(self, path: Path, expected: Any, actual: Any) -> _Outcome:
-        for mistake in KNOWN_MISTAKES:
+        # Every known mistake involves a container, None or an array of objects.
+        is_plain = isinstance(expected, Leaf) and _is_plain_leaf(actual)
+        for mistake in () if is_plain else KNOWN_MISTAKES:
             if mismatch := mistake(path, expected, actual):
                 return self._stop(mismatch)
         if not is_container(expected):
@@ -132,6 +137,12 @@ class _Walk:
         actual = f"{example}, and likewise in all {leaves} leaves"
         self.found[positions[0]] = dataclasses.replace(shown[0], path=path, actual=actual)
         return _Outcome(leaves, positions[0])
+
+
+def _is_plain_leaf(node: Any) -> bool:
+    if isinstance(node, np.ndarray):
+        return node.dtype.kind != "O"
+    return node is not None and not is_container(node)
 
 
 def _container_name(node: Any) -> str:

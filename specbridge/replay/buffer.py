@@ -212,7 +212,7 @@ class Buffer(tf_agents.replay_buffers.replay_buffer.ReplayBuffer):
         """`function(buffer, *inputs)` as tensors: now if eager, or else whenever the graph runs."""
         if tf.executing_eagerly():
             return [to_tensor(array) for array in function(self, *inputs)]
-        # TensorFlow keeps a graph's Python functions for ever, and must not keep the frames too.
+        # A graph's callbacks are kept for ever, and must not keep the frames too.
         buffer = weakref.proxy(self)
         return call_from_graph(lambda *arrays: function(buffer, *arrays), inputs, outputs)
 

@@ -24,6 +24,8 @@ from specbridge.mismatch.walk import find_mismatches
 
 def positive(name: str, value: Any) -> int:
     """An argument that counts things, as an int. A whole float, such as 1e6, will do."""
+    if type(value) is int and value > 0:
+        return value
     try:
         number = (
             int(value) if isinstance(value, float) and value.is_integer() else operator.index(value)

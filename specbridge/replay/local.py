@@ -1,12 +1,13 @@
 """The buffers that keep their frames in this process."""
 
+import functools
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from specbridge.convert.casting import caster
+from specbridge.convert.casting import Caster, caster
 from specbridge.convert.leaf import Array, Leaf
 from specbridge.convert.misfit import Misfit
 from specbridge.mismatch.refusals import refusal
@@ -17,7 +18,7 @@ from specbridge.replay.episodes import complete_episodes
 from specbridge.replay.priorities import PrioritizedWindows
 from specbridge.replay.store import Store
 from specbridge.replay.windows import NotEnoughDataError, Windows
-from specbridge.runtime import tf, to_tensor, unconverted
+from specbridge.runtime import share_as_tensor, tf, to_tensor, unconverted
 
 # Each length that is sampled has an index, at up to 16 bytes a frame.
 _MAX_INDEXED_LENGTHS = 4
@@ -63,10 +64,9 @@ class UniformBuffer(Buffer):
 
     def _draw(self, count: int, length: int | None) -> tuple[list[Array], Array, Any]:
         with self._lock:
-            windows = self._windows(length or 1)
-            ids, probabilities = windows.draw(self._random, count)
-            frames = ids if length is None else ids[:, None] + windows.offsets
-            return self._store.read(frames), ids, probabilities
+            ids, probabilities = self._windows(length or 1).draw(self._random, count)
+            arrays = self._store.read_windows(ids, length) if length else self._store.read(ids)
+        return arrays, ids, probabilities
 
     def _check_length(self, length: int | None) -> None:
         require_room(self._store.rows, self._store.num_envs, length or 1)
@@ -141,8 +141,12 @@ class UniformBuffer(Buffer):
 
     @unconverted
     def _serialize_to_tensors(self) -> dict[str, Any]:
-        outputs = [((), tf.string), ((None,), np.uint8)]
-        header, data = self._call(lambda buffer: buffer._save(), outputs)
+        if tf.executing_eagerly():
+            text, array = self._save()
+            header, data = tf.constant(text), share_as_tensor(array)
+        else:
+            outputs = [((), tf.string), ((None,), np.uint8)]
+            header, data = self._call(lambda buffer: buffer._save(), outputs)
         return {"header": header, "data": data}
 
     @unconverted
@@ -229,10 +233,12 @@ class PrioritizedBuffer(UniformBuffer):
         return (tf.reduce_min(info.probabilities) / info.probabilities) ** tf.cast(beta, tf.float32)
 
     def _update(self, ids: Any, priorities: Any) -> list[Array]:
-        shape = (np.asarray(ids).size,)
+        ids = np.asarray(ids)
+        if not ids.size:
+            return []
+        cast_ids, cast_priorities = _update_casters(ids.size)
         try:
-            ids = caster(Leaf(shape, np.dtype(np.int64)), path=("ids",))(ids)
-            priorities = caster(Leaf(shape, np.dtype(np.float64)), path=("priorities",))(priorities)
+            ids, priorities = cast_ids(ids), cast_priorities(priorities)
             with self._lock:
                 self._windows(self._window_length).update(ids, priorities)
         except Misfit as misfit:
@@ -266,6 +272,12 @@ class PrioritizedBuffer(UniformBuffer):
         windows = PrioritizedWindows(store, self._window_length, self._alpha)
         windows.load(arrays["weights"], arrays["highest_weight"].item())
         return {self._window_length: windows}
+
+
+@functools.lru_cache(maxsize=16)
+def _update_casters(count: int) -> tuple[Caster, Caster]:
+    ids, priorities = (Leaf((count,), np.dtype(dtype)) for dtype in (np.int64, np.float64))
+    return caster(ids, path=("ids",)), caster(priorities, path=("priorities",))
 
 
 def require_room(rows: int, num_envs: int, length: int) -> None:

@@ -101,6 +101,12 @@ class _Connection:
                 )
             time.sleep(_POLL_SECONDS)
 
+    def sample(self, count: int) -> list[tuple[Array, ...]]:
+        """Keys, probabilities, three more fields of the sample's info, and then the leaves."""
+        # Client.sample is this with a buffer of 1, which costs a round trip for every item.
+        sampler = self.client._client.NewSampler(self.table, count, count)
+        return list(zip(*(sampler.GetNextTrajectory() for _ in range(count)), strict=True))
+
     def within_limit(self, call: Callable[[], Any]) -> Any:
         """Runs a call that has no time limit of its own on a thread that can be left behind."""
         outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()
@@ -167,12 +173,9 @@ class ReverbBuffer(Buffer):
     def _draw(self, count: int, length: int | None) -> tuple[list[Array], Array, Any]:
         connection = self._connection
         connection.wait_for_data()
-        items = connection.within_limit(
-            lambda: list(connection.client.sample(connection.table, count, emit_timesteps=False))
-        )
-        arrays = [np.array(column) for column in zip(*(item.data for item in items), strict=True)]
-        ids = np.array([item.info.key for item in items], np.uint64).view(np.int64)
-        probabilities = [item.info.probability for item in items]
+        keys, probabilities, *columns = connection.within_limit(lambda: connection.sample(count))
+        ids = np.array(keys, np.uint64).view(np.int64)
+        arrays = [np.array(column) for column in columns[-len(self._layout.leaves) :]]
         return [array[:, 0] for array in arrays] if length is None else arrays, ids, probabilities
 
     def _check_length(self, length: int | None) -> None:

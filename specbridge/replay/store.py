@@ -4,6 +4,7 @@ A row holds one frame of each environment. Rows are numbered for ever, so the id
 `row * num_envs + env`, is never used again; its slot in the ring is `id % capacity`.
 """
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -60,15 +61,26 @@ class Store:
         place = row % self.rows
         for position, column in self._by_row.items():
             column[place] = arrays[position]
-        self._follows_gap[place, 0] = follows_gap
+        self._follows_gap[place] = follows_gap
         for stacked_column, stacks, goes_on in checked:
             stacked_column.write(row, stacks, goes_on)
         self.written = row + 1
 
     def read(self, ids: Array) -> list[Array]:
         """New arrays of these frames, one for each leaf, with the shape of `ids` leading."""
-        slots = ids % self.capacity
-        arrays = [column.take(slots, 0) for column in self._by_slot]
+        return self._take(ids % self.capacity, ids)
+
+    def read_windows(self, ids: Array, length: int) -> list[Array]:
+        """`read` for the `length` frames from each of `ids` on, shaped [window, time, ...]."""
+        # Less the laps before the oldest row, an id is at most one lap past its slot.
+        skipped = self.oldest // self.rows * self.capacity
+        slots = ids.repeat(length)
+        slots += _window_offsets(len(ids), length, self.num_envs, skipped)
+        slots.shape = len(ids), length
+        return self._take(slots, slots + skipped if self._stacked else slots)
+
+    def _take(self, slots: Array, ids: Array) -> list[Array]:
+        arrays = [column.take(slots, 0, None, "wrap") for column in self._by_slot]
         for position, column in self._stacked.items():
             arrays.insert(position, column.read(ids))
         return arrays
@@ -133,6 +145,12 @@ class Store:
             (column, arrays[position], column.check(arrays[position], may_start))
             for position, column in self._stacked.items()
         ]
+
+
+@functools.lru_cache(maxsize=8)
+def _window_offsets(count: int, length: int, stride: int, skipped: int) -> Array:
+    """Laid out in full, because broadcasting along so short an axis is slow."""
+    return np.tile(np.arange(length) * stride - skipped, count)
 
 
 def _require_memory(capacity: int, bytes_per_frame: int) -> None:

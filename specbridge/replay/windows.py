@@ -1,15 +1,14 @@
 """Which windows of consecutive frames may be served, and an index to draw them from."""
 
+import bisect
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from specbridge.convert.leaf import Array
-from specbridge.convert.sources import FIRST, LAST, MID
+from specbridge.convert.sources import LAST, MID
 from specbridge.replay.store import Store
 
-_NONE: Array = np.zeros(0, np.int64)
 # Few frames come in few patterns, and looking one up is ten times as fast as judging it.
 _MAX_REMEMBERED_FRAMES = 16
 _MAX_REMEMBERED_PATTERNS = 4096
@@ -33,15 +32,20 @@ def sound_starts(markers: Sequence[Array], length: int, is_transition: bool) -> 
     window that the agent reads as one transition also never starts on the idle frame between
     episodes, and never runs past the idle frame that holds a truncation's last observation.
     """
-    step_type, next_step_type, discount, _ = markers
+    step_type, next_step_type, discount, follows_gap = markers
+    count = len(step_type) - length + 1
+    # An idle frame is LAST, or is MID and followed by FIRST because `step` itself did a reset.
+    is_live = step_type <= np.minimum(next_step_type, MID)
+    sound: Array = is_live[:count] if is_transition else np.ones_like(is_live[:count])
+    is_unbroken = step_type[1:].tobytes() == next_step_type[:-1].tobytes() and not np.count_nonzero(
+        follows_gap[1:]
+    )
+    if is_unbroken and (length <= 2 or not is_transition):
+        return sound
     terminated = (next_step_type == LAST) & (discount == 0)
     blocked = broken_links(markers) & ~(terminated[:-1] & (step_type[1:] != MID))
-    count = len(step_type) - length + 1
-    sound = np.ones((count, step_type.shape[1]), bool)
     if is_transition:
-        is_idle = (step_type == LAST) | ((step_type == MID) & (next_step_type == FIRST))
-        blocked[1:] |= is_idle[1:-1] & ~terminated[:-2]
-        sound = ~is_idle[:count]
+        blocked[1:] |= ~(is_live[1:-1] | terminated[:-2])
     if length > 1:
         blocks_so_far = blocked.cumsum(axis=0)
         sound &= blocks_so_far[length - 2 :] == (blocks_so_far - blocked)[:count]
@@ -58,39 +62,62 @@ class Windows:
         self.length = length
         self._store = store
         self._is_transition = length == store.contract.train_length
-        self.offsets = np.arange(length) * store.num_envs
         # With room for twice the capacity, moving the queue back to the front is rare.
         self._starts = np.zeros(2 * store.capacity, np.int64)
-        self._head = self._tail = 0
-        self._next_row = self._oldest = 0
-        self._patterns: dict[bytes, Array] = {}
+        self._start_numbers = self._starts.data  # Python reads and writes single ones faster.
+        self._head = self._tail = self._next_row = 0
+        self._patterns: dict[bytes, list[int]] = {}
 
-    def catch_up(self) -> tuple[Array, Array]:
-        """Returns the ids that have left the index and those that have entered it."""
-        store, left, entered = self._store, _NONE, _NONE
-        if store.oldest != self._oldest:
-            self._oldest = store.oldest
-            queue = self._starts[self._head : self._tail]
-            left = queue[: queue.searchsorted(store.oldest * store.num_envs)].copy()
-            self._head += len(left)
+    def catch_up(self) -> None:
+        """Drops the windows that were overwritten, and takes in those that are now complete."""
+        store, numbers = self._store, self._start_numbers
+        oldest_id = store.oldest * store.num_envs
+        if self._head < self._tail and numbers[self._head] < oldest_id:
+            # Usually one row has gone, which spares the search its cache misses.
+            near = min(self._head + store.num_envs, self._tail - 1)
+            end = near if numbers[near] >= oldest_id else self._tail
+            self._drop(bisect.bisect_left(numbers, oldest_id, self._head, end))
         first_row = max(self._next_row, store.oldest)
         if first_row + self.length <= store.written:
-            entered = self._judge(store.markers(first_row)) + first_row * store.num_envs
-            if self._tail + len(entered) > len(self._starts):
-                count = self._tail - self._head
-                self._starts[:count] = self._starts[self._head : self._tail]
-                self._head, self._tail = 0, count
-            self._starts[self._tail : self._tail + len(entered)] = entered
-            self._tail += len(entered)
+            self._take_in(store.markers(first_row), first_row * store.num_envs)
             self._next_row = store.written - self.length + 1
-        return left, entered
+
+    def _drop(self, head: int) -> None:
+        self._head = head
+
+    def _take_in(self, markers: list[Array], first_id: int) -> int:
+        """Queues the sound windows among these rows, and returns how many there were."""
+        frames = markers[0].size
+        if self._tail + frames > len(self._starts):
+            queued = self._tail - self._head
+            self._starts[:queued] = self._starts[self._head : self._tail]
+            self._head, self._tail = 0, queued
+        tail = self._tail
+        if frames > _MAX_REMEMBERED_FRAMES:
+            found = self._judge(markers)
+            np.add(found, first_id, out=self._starts[tail : tail + len(found)])
+            self._tail += len(found)
+        else:
+            pattern = b"".join([column.tobytes() for column in markers])
+            if pattern not in self._patterns:
+                if len(self._patterns) == _MAX_REMEMBERED_PATTERNS:
+                    self._patterns.clear()
+                self._patterns[pattern] = self._judge(markers).tolist()
+            for offset in self._patterns[pattern]:
+                self._start_numbers[self._tail] = first_id + offset
+                self._tail += 1
+        return self._tail - tail
+
+    def _judge(self, markers: list[Array]) -> Array:
+        return sound_starts(markers, self.length, self._is_transition).ravel().nonzero()[0]
 
     def draw(self, random: np.random.Generator, count: int) -> tuple[Array, Array | float]:
         """The ids of `count` windows, with replacement, and the probability of each."""
         self.catch_up()
         size = self._require_some()
-        picks = (random.random(count) * size).astype(np.intp)
-        return self._starts[self._head : self._tail].take(picks), 1 / size
+        picks = random.random(count)
+        picks *= size
+        return self._starts[self._head : self._tail].take(picks.astype(np.intp)), 1 / size
 
     def _require_some(self) -> int:
         if self._tail > self._head:
@@ -103,14 +130,3 @@ class Windows:
         else:
             need = "can start at none: each is idle, or too near a truncation or a reset"
         raise NotEnoughDataError(f"{have}, and a window of {length} {need}. Collect more first.")
-
-    def _judge(self, markers: list[Any]) -> Array:
-        if markers[0].size > _MAX_REMEMBERED_FRAMES:
-            return np.flatnonzero(sound_starts(markers, self.length, self._is_transition))
-        pattern = b"".join(markers)
-        if pattern not in self._patterns:
-            if len(self._patterns) == _MAX_REMEMBERED_PATTERNS:
-                self._patterns.clear()
-            sound = sound_starts(markers, self.length, self._is_transition)
-            self._patterns[pattern] = np.flatnonzero(sound)
-        return self._patterns[pattern]

@@ -129,7 +129,7 @@ def test_recurrent_policy(saved, tmp_path):
     state, carried = live.get_initial_state(1), []
     for row in tf.constant(ROWS[:, None], tf.float32):
         action, state, _ = live.action(
-            ts.transition(row, [0.0]) if carried else ts.restart(row, 1), state
+            ts.transition(row, tf.zeros(1)) if carried else ts.restart(row, 1), state
         )
         carried.append(int(action[0]))
     assert sb.predict(policy, ROWS, episode=True, batch_size=10).tolist() == carried

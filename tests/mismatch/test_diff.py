@@ -56,15 +56,27 @@ ONE_CAUSE = {
     "f4": ((s.Discrete(2),) * 52, np.zeros(52, int), (), "array for nest", "split"),
     "nest": (s.MultiDiscrete([2] * 52), (s.Discrete(2),) * 52, (), "nest for array", "asarray"),
     "info": (WITH_INFO, zeros(TRAJECTORY), ("policy_info",), "empty policy_info", "collect_policy"),
-    "none": (TRAJECTORY, TRAJECTORY._replace(policy_info=None), ("policy_info",), "none for empty", "()"),
+    "none": (
+        TRAJECTORY,
+        TRAJECTORY._replace(policy_info=None),
+        ("policy_info",),
+        "none for empty",
+        "()",
+    ),
     "ragged": (BOX, [[1], [1, 2]], (), "ragged", "pad"),
     "objects": (BOX, np.array([[1], [1, 2]], object), (), "ragged", "pad"),
     "object dtype": (BOX, ZEROS.astype(object), (), "dtype", "pass numbers"),
     "batched": (TRAJECTORY, zeros(TRAJECTORY, 8), (), "outer axis", "outer_rank=1"),
-    "subtree": (TIME_STEP, zeros(TIME_STEP)._replace(observation=zeros(TIME_STEP.observation, 1)), ("observation",), "outer axis", "all 2 leaves"),
+    "subtree": (
+        TIME_STEP,
+        zeros(TIME_STEP)._replace(observation=zeros(TIME_STEP.observation, 1)),
+        ("observation",),
+        "outer axis",
+        "all 2 leaves",
+    ),
     "text": (s.Dict(t=s.Text(2)), {"t": "abc"}, ("t",), "length", "max_length"),
     "in a sequence": (s.Sequence(BOX), (ZEROS, ZEROS + 2), ("items",), "bound", "[1, 0]"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", ONE_CAUSE)

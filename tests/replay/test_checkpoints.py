@@ -72,7 +72,7 @@ def test_no_window_joins_a_rolled_back_buffer_to_an_environment_that_went_on(tmp
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_version_1_opens_whole(variant):
-    """The files hold what `run` made of `frames(15)` when version 1 was defined. Never remake them."""
+    """The files hold what `run` made of `frames(15)` under version 1. Never remake them."""
     buffer, model, fresh = make(variant, seed=99), ListModel(2, 10), make(variant)
     tf.train.Checkpoint(buffer=buffer).read(str(HERE / "version_1" / variant)).assert_consumed()
     for frame in frames(15):

@@ -1,6 +1,7 @@
 """A stream of frames that name themselves, and a naive list model of a buffer."""
 
 import functools
+import itertools
 
 import gymnasium as gym
 import numpy as np
@@ -91,7 +92,7 @@ class ListModel:
     def is_sound(self, window, is_transition):
         if is_transition and window[0][0] == LAST:
             return False
-        for i, (before, after) in enumerate(zip(window, window[1:], strict=False)):
+        for i, (before, after) in enumerate(itertools.pairwise(window)):
             terminated = before[3] == LAST and before[5] == 0
             if not self.follows(before, after) and not (terminated and after[0] != MID):
                 return False
