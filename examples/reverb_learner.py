@@ -68,7 +68,7 @@ def main(folder):
             learner.run(200)
             weights.save(f"{shared}/step")
 
-        train_until(150, train_round, agent.policy, env, episodes=10)
+        train_until(100, train_round, agent.policy, env, max_rounds=200, episodes=10)
     finally:
         for collector in collectors:
             collector.terminate()

@@ -32,8 +32,8 @@ if TYPE_CHECKING:
     from specbridge.mismatch.report import SpecMismatchError as SpecMismatchError
     from specbridge.replay.factories import make_prioritized_buffer as make_prioritized_buffer
     from specbridge.replay.factories import make_replay_buffer as make_replay_buffer
-    from specbridge.replay.local import PrioritizedBuffer as PrioritizedBuffer
     from specbridge.replay.local import UniformBuffer as UniformBuffer
+    from specbridge.replay.prioritized import PrioritizedBuffer as PrioritizedBuffer
     from specbridge.replay.remote import ReverbBuffer as ReverbBuffer
     from specbridge.replay.remote import make_reverb_buffer as make_reverb_buffer
     from specbridge.replay.remote import make_reverb_table as make_reverb_table
@@ -55,7 +55,8 @@ _NAMES_BY_MODULE = {
     "mismatch.explaining": ["explain"],
     "mismatch.report": ["Diff", "SpecMismatchError"],
     "replay.factories": ["make_prioritized_buffer", "make_replay_buffer"],
-    "replay.local": ["PrioritizedBuffer", "UniformBuffer"],
+    "replay.local": ["UniformBuffer"],
+    "replay.prioritized": ["PrioritizedBuffer"],
     "replay.remote": ["ReverbBuffer", "make_reverb_buffer", "make_reverb_table"],
     "replay.windows": ["NotEnoughDataError"],
 }

@@ -7,6 +7,7 @@ import importlib
 import json
 import os
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -76,7 +77,8 @@ def _load(name: str) -> Any:
         if callable(maker) and env_id not in gymnasium.registry:
             return _accept(maker(), name)
     try:
-        return sources.as_gymnasium(env_id)
+        with warnings.catch_warnings(record=True):  # An outdated id warns before it fails.
+            return sources.as_gymnasium(env_id)
     except gymnasium.error.Error as error:
         if isinstance(error, gymnasium.error.DependencyNotInstalled):
             raise _UsageError(f"cannot make {name!r}: {error}") from None

@@ -8,15 +8,24 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.ops.script_ops import _py_funcs
 
-# TF-Agents needs Keras 2. With Keras 3 it may import, and then build networks without variables.
-if not tf.__version__.startswith("2.15.") and "tf_keras" not in tf.keras.layers.Dense.__module__:
-    raise ImportError(
-        f"TF-Agents needs Keras 2, but TensorFlow {tf.__version__} is already bound to Keras 3. "
-        "Restart Python, and either import specbridge before tensorflow and keras, or set "
-        "TF_USE_LEGACY_KERAS=1 in the environment."
-    )
 
-import tf_agents
+def _require_keras_2() -> None:
+    """With Keras 3, TF-Agents fails to import, or imports and builds networks without variables."""
+    if (
+        not tf.__version__.startswith("2.15.")
+        and "tf_keras" not in tf.keras.layers.Dense.__module__
+    ):
+        raise ImportError(
+            f"TF-Agents needs Keras 2, but TensorFlow {tf.__version__} is already bound to Keras 3. "
+            "Restart Python, and either import specbridge before tensorflow and keras, or set "
+            "TF_USE_LEGACY_KERAS=1 in the environment."
+        )
+
+
+_require_keras_2()
+import tf_agents  # noqa: E402
+
+_require_keras_2()  # If the variable was set too late, that import has rebound tf.keras.
 
 __all__ = [
     "aligned_bytes",

@@ -67,11 +67,11 @@ def caster(leaf: Leaf, outer: Shape = (), path: Path = ()) -> Caster:
                 array = _change_dtype(array, dtype)
             # argmax costs a fraction of max or isnan on small arrays, and it stops at a NaN.
             if is_float:
-                greatest = array.item(0 if size == 1 else array.argmax())
+                greatest = array.item() if size == 1 else array.item(array.argmax())
                 if greatest != greatest:
                     raise bounds_misfit(leaf, array)
             elif has_one_range:
-                least = greatest = array.item(0 if size == 1 else array.argmax())
+                least = greatest = array.item() if size == 1 else array.item(array.argmax())
                 if size > 1:
                     least = array.item(array.argmin())
                 if least < low or greatest > high:

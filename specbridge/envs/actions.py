@@ -145,8 +145,18 @@ class ActionView:
         self._require(Family.ACTOR_CRITIC, floats=True)
         bounds = zip(*(leaf.full_bounds() for leaf in self._plain), strict=True)
         low, high = (np.concatenate(side, axis=None) for side in bounds)
-        self.shown = bounded(low.shape, np.float32, low, high)
-        self._regroup = lambda arrays, outer: self._split(arrays[0], outer)
+        # SAC's entropy is infinite for an element that has one value, so the agent gets none.
+        is_free = low < high
+        self.shown = bounded(low[is_free].shape, np.float32, low[is_free], high[is_free])
+
+        def regroup(arrays: Sequence[Array], outer: Shape) -> list[Array]:
+            if arrays[0].shape[-1] == len(low):
+                return self._split(arrays[0], outer)
+            elements = np.tile(low, (*outer, 1))
+            elements[..., is_free] = arrays[0]
+            return self._split(elements, outer)
+
+        self._regroup = regroup
 
 
 def _as_vector(leaf: Leaf) -> Leaf:

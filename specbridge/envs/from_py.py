@@ -69,3 +69,7 @@ class WrappingAdapter(PyAdapter):
         info = None if self.observations.info_key is None else self._env.get_info()
         is_last = self.observations.is_masked and checked.is_last()
         return checked._replace(observation=self._observe(time_step.observation, info, is_last))
+
+
+# Drivers look through wrappers of this class to recognise a bandit, whose every step is LAST.
+tf_agents.environments.PyEnvironmentBaseWrapper.register(WrappingAdapter)

@@ -1,5 +1,6 @@
 """How an environment's observations are shown to an agent."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -169,7 +170,11 @@ def category_counts(leaf: Leaf) -> list[int]:
 
 
 def _width(leaf: Leaf) -> int:
-    return sum(category_counts(leaf)) if leaf.kind is Kind.CATEGORY else leaf.size
+    if leaf.kind is not Kind.CATEGORY:
+        return leaf.size
+    # From the bounds as they are stored, since the leaf may be too large to spell out.
+    stored = dataclasses.replace(leaf, shape=leaf.low.shape)
+    return sum(category_counts(stored)) * (leaf.size // max(stored.size, 1))
 
 
 def _vector_leaf(inputs: Layout) -> Leaf:

@@ -140,6 +140,7 @@ def _number(cell: Any, position: int, shape: Shape) -> Any:
         return cell
     if isinstance(cell, str | bytes | decimal.Decimal):
         text = (cell.decode("latin-1") if isinstance(cell, bytes) else str(cell)).strip()
+        text = text.replace("\N{MINUS SIGN}", "-")
         try:
             # Through float, an integer past 2**53 would lose its last digits.
             return int(text) if text.lstrip("+-").isdecimal() else float(text)
@@ -150,9 +151,9 @@ def _number(cell: Any, position: int, shape: Shape) -> Any:
     if is_empty(cell):
         raise _empty_cell(index)
     fix = "correct the cell"
-    if isinstance(cell, str) and cell.lstrip()[:1] in "[(":
+    if isinstance(cell, str) and cell.lstrip().startswith(("[", "array(")):
         fix = "an array was saved as text; save one column for each element, or use np.savez"
     elif isinstance(cell, str) and "," in cell:
-        fix = 'if the comma marks decimals, read the file with decimal=","'
+        fix = 'say what the comma marks: read the file with decimal="," or thousands=","'
     found = quote(cell) if isinstance(cell, str | bytes) else describe(cell)
     raise Misfit("not a number", "a number", found + at_index(index), fix)

@@ -91,6 +91,9 @@ def misreading(table: Table, keys: Sequence[Hashable]) -> Mismatch | None:
                 found = f"one column that holds {spelling}"
                 fix = f"the file was read with the wrong separator; pass sep={spelling}"
                 return Mismatch(path, "wrong separator", "separate columns", found, fix)
+        if any(len(words := str(c).split()) > 1 and all(map(_is_number, words)) for c in top[0]):
+            fix = r'the file was read with the wrong separator; pass sep=r"\s+"'
+            return Mismatch(path, "wrong separator", "separate columns", "numbers and spaces", fix)
     is_title = all(_UNNAMED.fullmatch(name) for name in names[1:]) and isinstance(path[-1], str)
     if is_title and has_words and (len(names) > 1 or any(_is_number(c) for c in top[0])):
         fix = "the file has a title above its header; skip it with skiprows="
@@ -204,7 +207,8 @@ def group_by_key(
             finding = ("missing column", "a column", "none", f"add a column {quote(key)}")
         found.append(Mismatch((*path, key), *finding))
     found += [
-        Mismatch(e.path, "extra column", "no such column", "one", "drop it") for e in extra.values()
+        Mismatch(e.path, "extra column", "a key of the space", "another name", "drop it")
+        for e in extra.values()
     ]
     return {**whole, **pieces}, found
 

@@ -9,6 +9,7 @@ import numpy as np
 import tree
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.wrappers import TimeLimit
 
 from specbridge.convert import sources
 from specbridge.convert.casting import at_index, first_index
@@ -118,6 +119,9 @@ class _Run:
 
 
 def _check_gymnasium(env: Any, run: _Run, steps: int, seed: int) -> None:
+    time_limit = None
+    if type(env) is TimeLimit:  # It would crash on the very faults that we are here to name.
+        env, time_limit = env.env, env._max_episode_steps
     is_vector = isinstance(env, VectorEnv)
     outer = (env.num_envs,) if is_vector else ()
     observation_parts, action_parts = as_parts(sources.single_spaces(env))
@@ -142,7 +146,7 @@ def _check_gymnasium(env: Any, run: _Run, steps: int, seed: int) -> None:
         observe(result[0] if has_info else result)
         return result[-1] if has_info else {}
 
-    info = reset(seed=seed)
+    info, started = reset(seed=seed), 0
     for run.step in range(1, steps + 1):
         try:
             result = env.step(_sample_allowed(actions, info))
@@ -157,8 +161,9 @@ def _check_gymnasium(env: Any, run: _Run, steps: int, seed: int) -> None:
         observe(observation)
         run.check_reward(reward, outer)
         run.note(_wrong_step_fields(flags, info, outer))
-        if not is_vector and any(np.any(flag) for flag in flags):
-            info = reset()
+        is_over = run.step - started == time_limit or any(np.any(flag) for flag in flags)
+        if is_over and not is_vector:
+            info, started = reset(), run.step
 
 
 def _unsupported(parts: Any, root: Path) -> Iterator[Mismatch]:

@@ -111,6 +111,15 @@ def none_for_empty(path: Path, expected: Any, actual: Any) -> Mismatch | None:
     return None
 
 
+def none_for_array(path: Path, expected: Any, actual: Any) -> Mismatch | None:
+    """None where an array belongs, which is no fault of shape or dtype."""
+    if actual is not None or not isinstance(expected, Leaf):
+        return None
+    return _found(
+        path, "no value", expected, actual, "pass a value; a function may lack its return"
+    )
+
+
 def ragged(path: Path, expected: Any, actual: Any) -> Mismatch | None:
     """Rows of different lengths where an array belongs."""
     holds_objects = isinstance(actual, np.ndarray) and actual.dtype == object
@@ -148,6 +157,7 @@ KNOWN_MISTAKES: list[Callable[[Path, Any, Any], Mismatch | None]] = [
     whole_result,
     empty_policy_info,
     none_for_empty,
+    none_for_array,
     ragged,
     false_declaration,
     array_for_nest,

@@ -9,8 +9,8 @@ from specbridge.convert import casting
 from specbridge.convert.coder import Compound, part_encoder
 from specbridge.convert.leaf import Array, Kind, Leaf, Shape, numpy_dtype
 from specbridge.convert.misfit import Misfit, Mismatch
-from specbridge.convert.nests import describe, is_dict, leaves_with_paths
-from specbridge.mismatch.mistakes import describe_node
+from specbridge.convert.nests import is_dict, leaves_with_paths
+from specbridge.convert.paths import quote
 from specbridge.mismatch.walk import Rule, find_mismatches
 
 
@@ -116,7 +116,7 @@ class ExactRule(Rule):
         wrong_dtype = self.dtype_mismatch(expected, actual)
         if wrong_dtype:
             yield wrong_dtype
-        if not wrong_shape and not (wrong_dtype and isinstance(actual, Leaf)):
+        if not wrong_shape and not (wrong_dtype and isinstance(actual, Leaf | int)):
             yield from self.compare_bounds(expected, actual)
 
     def dtype_mismatch(self, expected: Any, actual: Any) -> Mismatch | None:
@@ -128,6 +128,8 @@ class ExactRule(Rule):
         fix = f"cast with .astype(np.{wanted}), or declare the space as {found}"
         if isinstance(actual, Leaf):
             fix = f"declare both as {wanted}"
+        elif _is_python_number(actual):
+            found, fix = f"{found} {quote(actual)}", f"pass a number that {wanted} holds"
         elif found == "object" or not hasattr(actual, "dtype"):
             fix = f"pass numbers, as np.asarray(value, dtype=np.{wanted})"
         return Mismatch((), "dtype", wanted, found, fix)
@@ -257,10 +259,6 @@ class CastRule(Rule):
             if misfit.mismatch.kind == "shape" and isinstance(expected, Leaf):
                 shape = shape_of(actual) if hasattr(actual, "shape") else np.shape(actual)
                 better = shape_mismatch(expected.shape, self._outer, shape or ())
-            if actual is None:
-                better = Mismatch(
-                    (), "dtype", describe_node(expected), describe(None), "pass a value"
-                )
             yield better or misfit.mismatch
 
 

@@ -141,7 +141,7 @@ class _Walk:
 
 def _is_plain_leaf(node: Any) -> bool:
     if isinstance(node, np.ndarray):
-        return node.dtype.kind != "O"
+        return not node.dtype.hasobject
     return node is not None and not is_container(node)
 
 

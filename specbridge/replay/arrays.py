@@ -12,6 +12,10 @@ class _Shape(tuple[int, ...]):
 
     __slots__ = ()
 
+    def __getitem__(self, key: Any) -> Any:
+        found = super().__getitem__(key)
+        return _Shape(found) if isinstance(key, slice) else found
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)

@@ -6,7 +6,8 @@ from typing import Any
 from specbridge.convert.misfit import Misfit
 from specbridge.mismatch.refusals import refusal
 from specbridge.replay.contract import Contract, fixed_window_length, positive
-from specbridge.replay.local import PrioritizedBuffer, UniformBuffer, require_room
+from specbridge.replay.local import UniformBuffer, require_room
+from specbridge.replay.prioritized import PrioritizedBuffer
 from specbridge.replay.store import Store
 
 

@@ -91,6 +91,13 @@ def test_nested_boxes_are_one_vector():
     assert_same_value(source.received[0], {"a": np.float32([0.25, 0.5]), "b": np.float32(6)})
 
 
+def test_an_element_with_one_value_is_kept_from_the_agent():
+    source = SamplingEnv(action_space=s.Box(np.float32([2, 0]), np.float32([2, 1])))
+    env = sb.to_py_env(source, for_agent=SAC)
+    env.reset(), env.step([0.5])
+    assert_same_value(source.received[0], np.float32([2, 0.5]))
+
+
 @pytest.mark.parametrize("rows", [0, 3])
 def test_flat_observation_is_gymnasiums_flatten(rows):
     space = s.Dict({name: space for name, space in FIXED.items() if name != "dict-unsorted"})

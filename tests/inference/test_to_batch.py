@@ -177,6 +177,7 @@ def test_list_of_generated_observations_is_their_stack(seed):
         (PAIR, ROWS[:, :2], (), "array for nest", "name the columns"),
         (PAIR, read("fuel;speed\n1;2,5"), ("fuel;speed",), "wrong separator", 'sep=";"'),
         (BOX, read("a\tb\tc\n1\t2\t3"), ("a\tb\tc",), "wrong separator", r'sep="\t"'),
+        (BOX, read("a b c\n1 2 3"), ("a b c",), "wrong separator", "sep="),
         (BOX, read("Run 1,,\na,b,c\n1,2,3"), ("Run 1",), "title row", "skiprows"),
         (PAIR, read("Run 1\nfuel,speed\n1,2"), ("Run 1",), "title row", "skiprows"),
         (BOX, read("0.5,0.5,2\n1,2,3"), ("0.5",), "no header", "header=None"),

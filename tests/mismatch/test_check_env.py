@@ -28,6 +28,7 @@ def problems(env):
         lambda: ScriptedEnv(
             s.Tuple([s.MultiDiscrete([2, 2]), BOX]), lambda _: [[0, 1], np.float16([1])]
         ),
+        lambda: gym.wrappers.TimeLimit(ScriptedEnv(BOX, lambda time: np.float32([time])), 2),
         FourArraysEnv,
         old_gym_env,
     ],
@@ -66,7 +67,8 @@ def test_four_value_step():
         def step(self, action):
             return (*super().step(action)[:3], {})
 
-    assert problems(FourValues()) == [(("step()",), "return value", 1)]
+    for env in (FourValues(), gym.wrappers.TimeLimit(FourValues(), 3)):
+        assert problems(env) == [(("step()",), "return value", 1)]
 
 
 def test_no_restart_after_last():

@@ -40,6 +40,8 @@ ONE_CAUSE = {
     "near bound": (s.Box(0, 1e6), s.Box(0, 1e6 + 5), (), "bound", "1000005"),
     "value first": (np.float32([0, 7, 0]), BOX, (), "bound", "7.0"),
     "fraction": (s.Discrete(3), 1.5, (), "dtype", "Python float"),
+    "overflow": (s.Box(0, 255, (), np.uint8), 300, (), "dtype", "int 300"),
+    "no value": (BOX, None, (), "no value", "pass a value"),
     "list": ((BOX,), [ZEROS], (), "container", "use a tuple here, not a list"),
     "length": ((BOX,), (ZEROS, ZEROS), (), "length", "1 entries"),
     "missing": (PAIR, {"fuel": ZEROS}, ("speed",), "missing key", "add 'speed'"),

@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces as s
+from tf_agents.bandits.agents.lin_ucb_agent import LinearUCBAgent
+from tf_agents.bandits.environments.wheel_py_environment import WheelPyEnvironment
+from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
 from tf_agents.drivers.py_driver import PyDriver
 from tf_agents.environments import BatchedPyEnvironment, TFPyEnvironment
 from tf_agents.policies import PyTFEagerPolicy
@@ -265,3 +268,26 @@ def test_graphs_do_not_keep_a_dropped_buffer_alive():
     del buffer
     gc.collect()
     assert reference() is None
+
+
+def test_recurrent_agent_trains_on_windows_that_cross_episodes():
+    env = sb.to_tf_env(SamplingEnv(length=3, truncates=True))
+    agent = make_agent(DQN, env, recurrent=True)
+    buffer = sb.make_replay_buffer(agent, env)
+    collect(env, agent.collect_policy, buffer, 20)
+    assert np.isfinite(agent.train(buffer.sample(4, num_steps=9)).loss)
+    with pytest.raises(ValueError, match="no train_sequence_length. Pass num_steps"):
+        buffer.sample(4)
+
+
+def test_bandit_collects_and_trains():
+    env = sb.to_tf_env(
+        WheelPyEnvironment(0.5, [1.2, 1, 1, 1, 1], [0.01] * 5, 50, 0.01, batch_size=2)
+    )
+    agent = LinearUCBAgent(env.time_step_spec(), env.action_spec())
+    buffer = sb.make_replay_buffer(agent, env)
+    DynamicStepDriver(env, agent.collect_policy, [buffer.add_batch], num_steps=6).run(
+        maximum_iterations=9
+    )
+    assert buffer.num_frames() == 6
+    assert np.isfinite(agent.train(buffer.sample(4, 1)).loss)
