@@ -16,7 +16,7 @@ def _require_keras_2() -> None:
         and "tf_keras" not in tf.keras.layers.Dense.__module__
     ):
         raise ImportError(
-            f"TF-Agents needs Keras 2, but TensorFlow {tf.__version__} is already bound to Keras 3. "
+            f"TF-Agents needs Keras 2, but TensorFlow {tf.__version__} is bound to Keras 3. "
             "Restart Python, and either import specbridge before tensorflow and keras, or set "
             "TF_USE_LEGACY_KERAS=1 in the environment."
         )

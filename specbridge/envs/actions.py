@@ -17,6 +17,8 @@ from specbridge.mismatch.checking import unbounded_actions
 from specbridge.mismatch.refusals import Gate
 from specbridge.mismatch.report import Diff, SpecMismatchError
 
+ACTION_REFUSED = "The action was refused."
+
 
 class ActionView:
     """`shown` is the nest of leaves that the agent acts in; `restorer` leads back from it.
@@ -48,7 +50,7 @@ class ActionView:
 
     def restorer(self, outer: Shape) -> Callable[[Any], Any]:
         """The function from a shown action, with leading axes `outer`, to the environment's."""
-        admit = Gate(self.shown_coder, outer, ACTION, "The action was refused.").admit
+        admit = Gate(self.shown_coder, outer, ACTION, ACTION_REFUSED).admit
         regroup, finishers, decode = self._regroup, self._finishers, self._coder.decode
         batched = bool(outer)
 

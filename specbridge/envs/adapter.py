@@ -3,19 +3,22 @@
 import dataclasses
 from typing import Any
 
+import numpy as np
+
 from specbridge.convert.coder import Coder
 from specbridge.convert.leaf import Array
 from specbridge.convert.misfit import Misfit
 from specbridge.convert.paths import ACTION
 from specbridge.convert.spaces import MaxItems
 from specbridge.convert.specs import array_specs
-from specbridge.envs.actions import ActionView
+from specbridge.envs.actions import ACTION_REFUSED, ActionView
 from specbridge.envs.families import Family
 from specbridge.envs.observations import ObservationView, split_mask
 from specbridge.mismatch.refusals import Gate, refusal
 from specbridge.mismatch.report import SpecMismatchError
 from specbridge.runtime import tf_agents
 
+NOT_ADAPTED = "The environment cannot be adapted."
 STEP_REFUSED = "What the environment returned was refused."
 
 
@@ -54,7 +57,7 @@ class PyAdapter(tf_agents.environments.PyEnvironment):
             mask = None if key is None else (key, self.actions.count_for_mask())
             self.observations = view = ObservationView(observation_coder, family, mask, keeps_specs)
         except Misfit as misfit:
-            raise refusal(misfit, "The environment cannot be adapted.") from None
+            raise refusal(misfit, NOT_ADAPTED) from None
         self._observation_spec = array_specs(view.shown, "observation")
         self._action_spec = array_specs(self.actions.shown, "action")
         self._restore = self.actions.restorer(self._outer)
@@ -107,7 +110,7 @@ class PyAdapter(tf_agents.environments.PyEnvironment):
 
     def _mask_in(self, info: Any, key: str) -> Any:
         # A vector environment says under "_key" which of its rows gave the key.
-        if key in info and (not self.batched or all(info.get(f"_{key}", ()))):
+        if key in info and (not self.batched or np.all(info.get(f"_{key}", ()))):
             return info[key]
         expected = "a key of the Dict observation, or of every info"
         found = f"info with keys {sorted(map(str, info))[:8]}"
@@ -123,4 +126,4 @@ class PyAdapter(tf_agents.environments.PyEnvironment):
                     raise
             return self._restore(self.actions.without_idle_rows(action, is_idle))
         except Misfit as misfit:
-            raise refusal(misfit.under(ACTION), "The action was refused.") from None
+            raise refusal(misfit.under(ACTION), ACTION_REFUSED) from None

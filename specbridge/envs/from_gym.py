@@ -11,9 +11,9 @@ from specbridge.convert.coder import Coder
 from specbridge.convert.leaf import Array, Leaf
 from specbridge.convert.misfit import Misfit
 from specbridge.convert.paths import ACTION, OBSERVATION, REWARD
-from specbridge.convert.sources import reset_misfit, single_spaces, step_misfit
+from specbridge.convert.sources import FIRST, LAST, MID, reset_misfit, single_spaces, step_misfit
 from specbridge.convert.spaces import space_coder
-from specbridge.envs.adapter import STEP_REFUSED, Fitting, PyAdapter
+from specbridge.envs.adapter import NOT_ADAPTED, STEP_REFUSED, Fitting, PyAdapter
 from specbridge.mismatch.checking import wrong_autoreset_mode
 from specbridge.mismatch.refusals import Gate, refusal
 from specbridge.mismatch.report import Diff, SpecMismatchError
@@ -28,7 +28,7 @@ def _constant(value: Any, dtype: Any) -> Array:
     return array
 
 
-_FIRST, _MID, _LAST = (_constant(step_type, np.int32) for step_type in range(3))
+_FIRST, _MID, _LAST = (_constant(step_type, np.int32) for step_type in (FIRST, MID, LAST))
 _ZERO, _ONE = _constant(0, np.float32), _constant(1, np.float32)
 _NOT_IDLE = _constant(False, bool)
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
@@ -133,7 +133,7 @@ class VectorAdapter(_GymAdapter):
 
     def __init__(self, env: Any, fitting: Fitting) -> None:
         if wrong_mode := Diff(wrong_autoreset_mode(env)):
-            raise SpecMismatchError(wrong_mode, "The environment cannot be adapted.")
+            raise SpecMismatchError(wrong_mode, NOT_ADAPTED)
         super().__init__(env, fitting, env.num_envs)
 
     def _reset(self) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from specbridge.convert.leaf import Array
 from specbridge.convert.nests import Layout
 from specbridge.convert.paths import ACTION
+from specbridge.envs.actions import ACTION_REFUSED
 from specbridge.envs.adapter import PyAdapter
 from specbridge.mismatch.refusals import Gate
 from specbridge.runtime import call_from_graph, tf, tf_agents, to_tensor, unconverted
@@ -36,8 +37,7 @@ class TFAdapter(tf_agents.environments.TFPyEnvironment):
         shared = [path in (("step_type",), ("discount",)) for path in self._layout.paths]
         self._is_shared = [self._is_single and is_shared for is_shared in shared]
         self._action_layout = env.actions.shown_coder.layout
-        context = "The action was refused."
-        self._actions = Gate(env.actions.shown_coder, (self.batch_size,), ACTION, context)
+        self._actions = Gate(env.actions.shown_coder, (self.batch_size,), ACTION, ACTION_REFUSED)
         self._lock = threading.Lock()
 
     def network_observation_spec(self) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 from specbridge.convert.leaf import Array
 from specbridge.replay import checkpoints
 from specbridge.replay.buffer import Buffer, BufferInfo, refuse_preprocessing
+from specbridge.replay.contract import positive
 from specbridge.replay.datasets import BufferDataset
 from specbridge.replay.episodes import complete_episodes
 from specbridge.replay.store import Store
@@ -91,12 +92,16 @@ class UniformBuffer(Buffer):
         num_parallel_calls: Any,
     ) -> Any:
         refuse_preprocessing(sequence_preprocess_fn)
-        batch = () if sample_batch_size is None else (None,)
-        time = () if num_steps is None else (num_steps if batch else None,)
+        rows = (
+            None if sample_batch_size is None else positive("sample_batch_size", sample_batch_size)
+        )
+        length = None if num_steps is None else positive("num_steps", num_steps)
+        batch = () if rows is None else (None,)
+        time = () if length is None else (length if batch else None,)
         outputs = [*self._frame_outputs(batch + time), (batch + time, np.int64)]
         buffer, pack = weakref.proxy(self), self._layout.pack
         pipeline = tf.data.Dataset.from_generator(
-            lambda: buffer._in_order(sample_batch_size, num_steps),
+            lambda: buffer._in_order(rows, length),
             output_signature=tuple(tf.TensorSpec(*output) for output in outputs),
         )
         as_element = unconverted(lambda *flat: (pack(flat[:-1]), BufferInfo(flat[-1], ())))
