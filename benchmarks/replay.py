@@ -109,14 +109,32 @@ def _graph_floor(setting):
     stock, arrays = setting.stock(), tf.nest.flatten(setting.ours.sample(64))
     outputs = [(array.shape, array.dtype) for array in arrays]
     bodies = lambda: stock.get_next(64, 2)[0], lambda: call_from_graph(lambda: arrays, (), outputs)
-    work = "Its floor: an empty Python call from a graph in our place"
+    work = "Floor: an empty Python call from a graph in our place"
     return Race(work, STOCK, *(_in_loop(body, 50) for body in bodies), 50)
+
+
+def _copying_floor(setting):
+    frame = tf.nest.flatten(setting.frames[0])
+    columns = [np.ones((setting.capacity, *leaf.shape[1:]), leaf.dtype) for leaf in frame]
+    random, steps = np.random.default_rng(0), np.arange(2)
+
+    def bare():
+        for column, leaf in zip(columns, frame, strict=True):
+            column[5] = leaf
+        slots = (random.random((64, 1)) * (setting.capacity - 1)).astype(np.intp) + steps
+        return [column.take(slots, 0) for column in columns]
+
+    def peer():
+        return setting.add_cpprb(), setting.cpprb.sample(64)
+
+    return Race(f"Floor: NumPy's copies with no checks, {setting.name}", "cpprb", peer, bare)
 
 
 def uniform(workloads):
     for load in workloads:
         setting = Setting(load)
         yield from _from_python(setting)
+        yield _copying_floor(setting)
         yield from _through_tensorflow(setting)
         if load is workloads[0]:
             yield _graph_floor(setting)

@@ -1,12 +1,15 @@
 """TensorFlow and TF-Agents, imported through one gate, and the two crossings from NumPy."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.ops.script_ops import _py_funcs
+
+__all__ = ["tf", "tf_agents"]  # Other modules take these from here, and so pass the gate.
 
 
 def _require_keras_2() -> None:
@@ -27,15 +30,8 @@ import tf_agents  # noqa: E402
 
 _require_keras_2()  # If the variable was set too late, that import has rebound tf.keras.
 
-__all__ = [
-    "aligned_bytes",
-    "call_from_graph",
-    "share_as_tensor",
-    "tf",
-    "tf_agents",
-    "to_tensor",
-    "unconverted",
-]
+# From this size on, sparing a copy is worth the microseconds that aligning an array takes.
+LARGE_BYTES = 256 * 1024
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _EagerTensor = tf.__internal__.EagerTensor
@@ -58,17 +54,22 @@ def to_tensor(array: Any) -> Any:
     return _EagerTensor(array, "")
 
 
-def aligned_bytes(size: int) -> Any:
-    """An array that is aligned as TensorFlow requires, and so can be shared with it."""
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Any:
+    """A new array, aligned as TensorFlow requires, so that it can be a tensor without a copy."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.empty(size + _TENSOR_ALIGNMENT, np.uint8)
-    return raw[-raw.ctypes.data % _TENSOR_ALIGNMENT :][:size]
+    return raw[-raw.ctypes.data % _TENSOR_ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
-def share_as_tensor(array: Any) -> Any:
-    """An eager tensor over the memory of `aligned_bytes`, for data too large to copy lightly."""
-    return (
-        tf.experimental.dlpack.from_dlpack(array.__dlpack__()) if array.size else to_tensor(array)
-    )
+def give_to_tensor(array: Any) -> Any:
+    """As `to_tensor`, for an array that nobody will use again: a large one is not copied."""
+    if (
+        array.nbytes < LARGE_BYTES
+        or array.dtype.kind == "b"
+        or array.ctypes.data % _TENSOR_ALIGNMENT
+    ):
+        return _EagerTensor(array, "")
+    return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
 
 
 @functools.cache

@@ -19,7 +19,7 @@ from specbridge.mismatch.report import SpecMismatchError
 from specbridge.replay.arrays import SampleArray
 from specbridge.replay.contract import Contract, positive
 from specbridge.replay.datasets import BufferDataset
-from specbridge.runtime import call_from_graph, tf, tf_agents, to_tensor, unconverted
+from specbridge.runtime import call_from_graph, give_to_tensor, tf, tf_agents, unconverted
 
 BufferInfo = tf_agents.replay_buffers.tf_uniform_replay_buffer.BufferInfo
 Outputs = Sequence[tuple[Any, Any]]
@@ -211,7 +211,7 @@ class Buffer(tf_agents.replay_buffers.replay_buffer.ReplayBuffer):
     ) -> list[Any]:
         """`function(buffer, *inputs)` as tensors: now if eager, or else whenever the graph runs."""
         if tf.executing_eagerly():
-            return [to_tensor(array) for array in function(self, *inputs)]
+            return [give_to_tensor(array) for array in function(self, *inputs)]
         # A graph's callbacks are kept for ever, and must not keep the frames too.
         buffer = weakref.proxy(self)
         return call_from_graph(lambda *arrays: function(buffer, *arrays), inputs, outputs)

@@ -17,7 +17,7 @@ from specbridge.convert.paths import Field
 from specbridge.mismatch.report import Diff, SpecMismatchError
 from specbridge.mismatch.rules import ExactRule
 from specbridge.replay.store import Store
-from specbridge.runtime import aligned_bytes
+from specbridge.runtime import aligned_empty
 
 FORMAT_VERSION = 1
 REFUSED = "The checkpoint does not fit this buffer, which is unchanged."
@@ -45,7 +45,7 @@ def pack(header: dict[str, Any], pieces: Mapping[str, list[Array]]) -> tuple[byt
         chunks.append(np.zeros(-size % _ALIGNMENT, np.uint8))
         offset += size + len(chunks[-1])
     text = json.dumps({"version": FORMAT_VERSION, **header, "arrays": entries})
-    return text.encode(), np.concatenate(chunks, out=aligned_bytes(offset))
+    return text.encode(), np.concatenate(chunks, out=aligned_empty((offset,), np.uint8))
 
 
 def unpack(text: bytes, data: Array) -> tuple[dict[str, Any], dict[str, Array]]:

@@ -14,7 +14,7 @@ from specbridge.replay.datasets import BufferDataset
 from specbridge.replay.episodes import complete_episodes
 from specbridge.replay.store import Store
 from specbridge.replay.windows import NotEnoughDataError, Windows
-from specbridge.runtime import share_as_tensor, tf, to_tensor, unconverted
+from specbridge.runtime import tf, to_tensor, unconverted
 
 # Each length that is sampled has an index, at up to 16 bytes a frame.
 _MAX_INDEXED_LENGTHS = 4
@@ -141,12 +141,8 @@ class UniformBuffer(Buffer):
 
     @unconverted
     def _serialize_to_tensors(self) -> dict[str, Any]:
-        if tf.executing_eagerly():
-            text, array = self._save()
-            header, data = tf.constant(text), share_as_tensor(array)
-        else:
-            outputs = [((), tf.string), ((None,), np.uint8)]
-            header, data = self._call(lambda buffer: buffer._save(), outputs)
+        outputs = [((), tf.string), ((None,), np.uint8)]
+        header, data = self._call(lambda buffer: buffer._save(), outputs)
         return {"header": header, "data": data}
 
     @unconverted
@@ -181,7 +177,8 @@ class UniformBuffer(Buffer):
                 "awaited": None if self._awaited is None else self._awaited.hex(),
                 "random": self._random.bit_generator.state,
             }
-            return list(checkpoints.pack(header, self._store.export() | self._export_sampling()))
+            text, data = checkpoints.pack(header, self._store.export() | self._export_sampling())
+        return [np.array(text, object), data]
 
     def _load(self, text: Any, data: Any) -> list[Array]:
         """Builds the whole new state beside the old one, so that a failure changes nothing."""

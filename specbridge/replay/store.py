@@ -15,6 +15,7 @@ from specbridge.convert.leaf import Array
 from specbridge.convert.sources import FIRST
 from specbridge.replay.contract import Contract
 from specbridge.replay.stacks import StackedColumn
+from specbridge.runtime import LARGE_BYTES, aligned_empty
 
 # For the index of windows and the priorities.
 _BOOKKEEPING_BYTES_PER_FRAME = 32
@@ -41,9 +42,10 @@ class Store:
             i: StackedColumn(leaves[i], paths[i], depth, rows, num_envs) for i in stacked
         }
         self._by_row = {
-            i: np.zeros((rows, num_envs, *leaves[i].shape), leaves[i].dtype) for i in plain
+            i: aligned_empty((rows, num_envs, *leaves[i].shape), leaves[i].dtype) for i in plain
         }
         self._by_slot = [self._by_row[i].reshape(self.capacity, *leaves[i].shape) for i in plain]
+        self._largest_frame_bytes = max(column[0].nbytes for column in self._by_slot)
         self._follows_gap = np.zeros((rows, 1), bool)
         self._markers = [*(self._by_row[i] for i in contract.marker_positions), self._follows_gap]
 
@@ -61,7 +63,7 @@ class Store:
         place = row % self.rows
         for position, column in self._by_row.items():
             column[place] = arrays[position]
-        self._follows_gap[place] = follows_gap
+        self._follows_gap[place, 0] = follows_gap
         for stacked_column, stacks, goes_on in checked:
             stacked_column.write(row, stacks, goes_on)
         self.written = row + 1
@@ -80,7 +82,15 @@ class Store:
         return self._take(slots, slots + skipped if self._stacked else slots)
 
     def _take(self, slots: Array, ids: Array) -> list[Array]:
-        arrays = [column.take(slots, 0, None, "wrap") for column in self._by_slot]
+        if slots.size * self._largest_frame_bytes < LARGE_BYTES:
+            arrays = [column.take(slots, 0, None, "wrap") for column in self._by_slot]
+        else:
+            arrays = [
+                column.take(
+                    slots, 0, aligned_empty(slots.shape + column.shape[1:], column.dtype), "wrap"
+                )
+                for column in self._by_slot
+            ]
         for position, column in self._stacked.items():
             arrays.insert(position, column.read(ids))
         return arrays

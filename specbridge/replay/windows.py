@@ -115,9 +115,8 @@ class Windows:
         """The ids of `count` windows, with replacement, and the probability of each."""
         self.catch_up()
         size = self._require_some()
-        picks = random.random(count)
-        picks *= size
-        return self._starts[self._head : self._tail].take(picks.astype(np.intp)), 1 / size
+        picks = random.uniform(0.0, size, count).astype(np.intp)  # Faster than `integers`.
+        return self._starts[self._head : self._tail].take(picks), 1 / size
 
     def _require_some(self) -> int:
         if self._tail > self._head:

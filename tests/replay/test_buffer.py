@@ -291,3 +291,17 @@ def test_bandit_collects_and_trains():
     )
     assert buffer.num_frames() == 6
     assert np.isfinite(agent.train(buffer.sample(4, 1)).loss)
+
+
+@pytest.mark.parametrize("graph", [False, True])
+def test_large_frames_that_share_memory_with_tensors_stay_intact(graph):
+    source = SamplingEnv(s.Box(0, 255, (520, 520), np.uint8), length=None)
+    env = sb.to_tf_env(source)
+    agent = make_agent(DQN, env)
+    buffer = sb.make_replay_buffer(agent, env, capacity=3)
+    collect(env, agent.collect_policy, buffer, 3, graph)
+    before = (tf.function(buffer.gather_all) if graph else buffer.gather_all)()
+    collect(env, agent.collect_policy, buffer, 2, graph)
+    gc.collect()
+    np.testing.assert_array_equal(buffer.gather_all().observation[0], source.given[2:5])
+    np.testing.assert_array_equal(before.observation[0], source.given[:3])
