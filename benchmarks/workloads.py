@@ -83,8 +83,10 @@ def held_out():
     """Inputs that no optimisation has looked at. Once one has, replace it."""
 
     def mixed(s):
-        arm = s.Dict(joints=s.Box(-3, 3, (7,), np.float64), grip=s.Discrete(3))
-        return s.Dict(arm=arm, cards=s.MultiDiscrete([4] * 52), map=s.Box(0, 1, (32, 32)))
+        body = s.Dict(angles=s.Box(-3, 3, (17,), np.float64), stance=s.Discrete(5))
+        return s.Dict(
+            body=body, slots=s.MultiDiscrete([6] * 30), view=s.Box(0, 255, (24, 24, 3), np.uint8)
+        )
 
     return [registered("Acrobot-v1"), synthetic("mixed Dict", mixed)]
 

@@ -51,7 +51,11 @@ def unconverted(function: _Function) -> _Function:
 
 def to_tensor(array: Any) -> Any:
     """A copy of an array as an eager tensor on the host, in half the time of `tf.constant`."""
-    return _EagerTensor(array, "")
+    try:
+        return _EagerTensor(array, "")
+    except RuntimeError:
+        # TensorFlow is not running yet; starting it at import would freeze its device settings.
+        return tf.constant(array)
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Any:
@@ -68,7 +72,7 @@ def give_to_tensor(array: Any) -> Any:
         or array.dtype.kind == "b"
         or array.ctypes.data % _TENSOR_ALIGNMENT
     ):
-        return _EagerTensor(array, "")
+        return to_tensor(array)
     return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
 
 

@@ -31,7 +31,7 @@ def test_examples_print_what_the_page_shows(page, tmp_path, monkeypatch):
 
 def test_links_lead_somewhere_and_the_reference_has_every_name():
     for page in PAGES:
-        for target in re.findall(r"\]\(([^)#]+)", page.read_text("utf-8")):
+        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text("utf-8")):
             assert (page.parent / target).exists(), (page.name, target)
     reference = (ROOT / "docs/api.md").read_text("utf-8")
     assert [name for name in sb.__all__ if f"`{name}" not in reference] == []

@@ -54,6 +54,7 @@ def test_importing_specbridge_first_is_enough_and_normal_use_is_quiet():
 import specbridge as sb
 from tests.support.agents import DQN, collect, make_agent, tf
 env = sb.to_tf_env("CartPole-v1")
+env.reset()
 agent = make_agent(DQN, env)
 buffer = sb.make_replay_buffer(agent, env)
 collect(env, agent.collect_policy, buffer, 5, graph=True)

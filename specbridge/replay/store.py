@@ -85,12 +85,7 @@ class Store:
         if slots.size * self._largest_frame_bytes < LARGE_BYTES:
             arrays = [column.take(slots, 0, None, "wrap") for column in self._by_slot]
         else:
-            arrays = [
-                column.take(
-                    slots, 0, aligned_empty(slots.shape + column.shape[1:], column.dtype), "wrap"
-                )
-                for column in self._by_slot
-            ]
+            arrays = [_take_for_tensor(column, slots) for column in self._by_slot]
         for position, column in self._stacked.items():
             arrays.insert(position, column.read(ids))
         return arrays
@@ -155,6 +150,14 @@ class Store:
             (column, arrays[position], column.check(arrays[position], may_start))
             for position, column in self._stacked.items()
         ]
+
+
+def _take_for_tensor(column: Array, slots: Array) -> Array:
+    """A large result is aligned, so that it can become a tensor without another copy."""
+    is_large = slots.size * column.strides[0] >= LARGE_BYTES
+    out = aligned_empty(slots.shape + column.shape[1:], column.dtype) if is_large else None
+    taken: Array = column.take(slots, 0, out, "wrap")
+    return taken
 
 
 @functools.lru_cache(maxsize=8)
