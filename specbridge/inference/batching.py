@@ -9,8 +9,8 @@ from specbridge.convert.leaf import Array, Leaf
 from specbridge.convert.misfit import Misfit, Mismatch
 from specbridge.convert.spaces import MaxItems, is_space, space_coder, spec_leaves
 from specbridge.inference.cells import Column
-from specbridge.inference.forms import REFUSED, find_columns
-from specbridge.mismatch.report import Diff, SpecMismatchError
+from specbridge.inference.forms import find_columns, refused
+from specbridge.mismatch.report import Diff
 
 
 def to_batch(observations: Any, space_or_spec: Any, *, max_items: MaxItems = None) -> Any:
@@ -81,7 +81,7 @@ class Rows:
             elif not found:
                 arrays += pieces[0]
         if found:
-            raise SpecMismatchError(Diff(found), REFUSED)
+            raise refused(found)
         return arrays
 
 
@@ -93,5 +93,5 @@ def _common_length(columns: list[Column]) -> int:
         for column, length in zip(columns, lengths, strict=True)
         if length != lengths[0]
     ):
-        raise SpecMismatchError(uneven, REFUSED)
+        raise refused(uneven)
     return lengths[0] if lengths else 0

@@ -7,7 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from specbridge.convert.casting import ElementMisfit, at_index, caster, describe_shape, squeezed
+from specbridge.convert.casting import (
+    ElementMisfit,
+    as_array,
+    at_index,
+    caster,
+    describe_shape,
+    squeezed,
+)
 from specbridge.convert.coder import Compound, part_encoder, stack_padded
 from specbridge.convert.leaf import Array, Leaf, Shape
 from specbridge.convert.misfit import Misfit
@@ -115,13 +122,7 @@ class Column:
 
     def _numbers(self, cells: Any) -> Array:
         assert isinstance(self.part, Leaf)
-        try:
-            array = np.asarray(cells)
-            array = np.array(array.tolist()) if array.dtype == object else array
-        except ValueError:
-            raise Misfit(
-                "ragged", "an array", "rows of different lengths", "pad the rows"
-            ) from None
+        array = as_array(cells)
         if array.dtype.kind in "biuf" or not self.part.is_numeric:
             return array
         flat = array.ravel().tolist()

@@ -28,8 +28,6 @@ from specbridge.inference.tables import Entry, Table
 from specbridge.mismatch.mistakes import whole_record, whole_result
 from specbridge.mismatch.report import Diff, SpecMismatchError
 
-REFUSED = "The observations were refused."
-
 # For each part in order: its one column, or one column for each of its elements.
 Found = list[list[Column]]
 
@@ -60,12 +58,12 @@ def find_columns(parts: Any, data: Any) -> tuple[Found, Sequence[Any] | None]:
     is_labelled = derives_from(data, "pandas", "NDFrame")
     for mistake in (whole_record, whole_result):
         if mismatch := mistake((), parts, data):
-            raise _refusal([mismatch])
+            raise refused([mismatch])
     return _read(parts, data, _Place()), data.index if is_labelled else None
 
 
-def _refusal(mismatches: Iterable[Mismatch]) -> SpecMismatchError:
-    return SpecMismatchError(Diff(mismatches), REFUSED)
+def refused(mismatches: Iterable[Mismatch]) -> SpecMismatchError:
+    return SpecMismatchError(Diff(mismatches), "The observations were refused.")
 
 
 def _keys(node: Any) -> list[Hashable]:
@@ -117,9 +115,7 @@ def _read(node: Any, data: Any, place: _Place) -> Found:
         ]
     if is_dict(node):
         fix = "name the columns: pass a dict of them, a list of dicts or a DataFrame"
-        raise _refusal(
-            [Mismatch(place.path, "array for nest", describe(node), describe(data), fix)]
-        )
+        raise refused([Mismatch(place.path, "array for nest", describe(node), describe(data), fix)])
     return _read_tuple(node, data, place)
 
 
@@ -134,7 +130,7 @@ def _as_table(node: Any, data: Any, place: _Place) -> Table | None:
         table = table_of(columns, True)
         is_text = _has_compounds(node)
         if not (is_text and len(columns) == 1) and (cause := tables.misreading(table, _keys(node))):
-            raise _refusal([cause])
+            raise refused([cause])
         return tables.without_padding(table)
     if isinstance(data, np.ndarray | np.void) and data.dtype.names:
         return table_of(((name, data[name]) for name in data.dtype.names), data.ndim > 0)
@@ -170,7 +166,7 @@ def _read_all(requests: Iterable[tuple[Any, Any, _Place]], found: Sequence[Misma
         except SpecMismatchError as error:
             mismatches += error.diff
     if mismatches:
-        raise _refusal(mismatches)
+        raise refused(mismatches)
     return columns
 
 
@@ -207,7 +203,7 @@ def _read_table(node: Any, table: Table, place: _Place) -> Found:
         return _read_all(requests, found)
 
     if stray := list(tables.stray_columns(entries, entries)):
-        raise _refusal(stray)
+        raise refused(stray)
     entries = tables.in_element_order(entries)
     if is_container(node) and len(entries) == len(node):
         return _read_all(
@@ -217,7 +213,7 @@ def _read_table(node: Any, table: Table, place: _Place) -> Found:
         kind = "missing column" if len(entries) < _width(node) else "extra column"
         listed = f"{len(entries)}, {describe({e.name: 0 for e in entries}).removeprefix('a dict ')}"
         fix = "pass exactly the observation's columns, in the order of its elements"
-        raise _refusal([Mismatch(place.path, kind, f"{_width(node)} columns", listed, fix)])
+        raise refused([Mismatch(place.path, kind, f"{_width(node)} columns", listed, fix)])
     remaining = iter(entries)
     columns: Found = []
     for _, part in leaves_with_paths(node):
@@ -248,7 +244,7 @@ def _read_leaf(leaf: Leaf, data: Any, place: _Place) -> Column:
     if shape:
         found = f"one observation of {found}, or {shape[0]} of {describe_shape(shape[1:])}"
     fix = f"pass one observation, or rows of {describe_shape(('N', *leaf.shape))}".replace("'", "")
-    raise _refusal([Mismatch(place.path, "shape", describe_shape(leaf.shape), found, fix)])
+    raise refused([Mismatch(place.path, "shape", describe_shape(leaf.shape), found, fix)])
 
 
 def _has_no_rows(data: Any) -> bool:
@@ -278,7 +274,7 @@ def _read_compound(part: Compound, data: Any, place: _Place) -> Column:
 def _two_readings(path: Path, other: str, data: Any) -> SpecMismatchError:
     found = f"{describe(data)}: either {other}, or {len(data)} observations"
     fix = "pass a list of observations, even for one"
-    return _refusal([Mismatch(path, "ambiguous", "one reading", found, fix)])
+    return refused([Mismatch(path, "ambiguous", "one reading", found, fix)])
 
 
 def _read_tuple(node: Any, data: Any, place: _Place) -> Found:
@@ -302,7 +298,7 @@ def _read_tuple(node: Any, data: Any, place: _Place) -> Found:
 
     def wrong_length(found: str) -> SpecMismatchError:
         fix = f"give every observation {len(node)} parts"
-        return _refusal([Mismatch(place.path, "ragged", describe(node), found, fix)])
+        return refused([Mismatch(place.path, "ragged", describe(node), found, fix)])
 
     if not _is_sequence(data):
         raise wrong_length(describe(data))

@@ -12,9 +12,8 @@ from specbridge.convert.nests import describe
 from specbridge.convert.paths import ACTION, OBSERVATION
 from specbridge.envs.adapter import PyAdapter
 from specbridge.inference.batching import Rows
-from specbridge.inference.forms import REFUSED
+from specbridge.inference.forms import refused
 from specbridge.inference.policies import Runner, runner_for
-from specbridge.mismatch.refusals import refusal
 from specbridge.mismatch.report import Diff, SpecMismatchError
 from specbridge.mismatch.rules import ShapeAndDtypeRule
 from specbridge.mismatch.walk import find_mismatches
@@ -106,5 +105,5 @@ def _as_shown(adapter: PyAdapter, arrays: list[Array], runner: Runner) -> Sequen
         if view.is_masked:
             view.require_legal_action(shown, False)
     except Misfit as misfit:
-        raise refusal(misfit, REFUSED) from None
+        raise refused([misfit.mismatch]) from None
     return runner.observations.layout.flatten(shown)
