@@ -1,5 +1,7 @@
 """A convolutional DQN with prioritized replay on a small MiniGrid. Needs `pip install minigrid`."""
 
+import _quiet  # noqa: F401
+
 import specbridge as sb
 
 # isort: split
@@ -8,7 +10,6 @@ import tensorflow as tf
 from _training import train_until
 from minigrid.wrappers import ImgObsWrapper
 from tf_agents.agents import DqnAgent
-from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
 from tf_agents.networks.q_network import QNetwork
 
 
@@ -38,7 +39,7 @@ agent = DqnAgent(
 )
 agent.initialize()
 buffer = sb.make_prioritized_buffer(agent, env, seed=0)
-driver = DynamicStepDriver(env, agent.collect_policy, [buffer.add_batch], num_steps=2)
+driver = sb.make_driver(env, agent.collect_policy, [buffer.add_batch], num_steps=2)
 batches = iter(buffer.as_dataset(32))
 
 

@@ -1,5 +1,7 @@
 """DQN on Taxi, which lists its legal actions in info["action_mask"]."""
 
+import _quiet  # noqa: F401
+
 import specbridge as sb
 
 # isort: split
@@ -7,7 +9,6 @@ import gymnasium as gym
 import tensorflow as tf
 from _training import train_until
 from tf_agents.agents import DqnAgent
-from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
 from tf_agents.networks.q_network import QNetwork
 
 tf.keras.utils.set_random_seed(0)
@@ -26,7 +27,7 @@ agent = DqnAgent(
 )
 agent.initialize()
 buffer = sb.make_replay_buffer(agent, env, seed=0)
-driver = DynamicStepDriver(env, agent.collect_policy, [buffer.add_batch], num_steps=16)
+driver = sb.make_driver(env, agent.collect_policy, [buffer.add_batch], num_steps=16)
 
 
 @tf.function

@@ -1,5 +1,7 @@
 """PPO on 16 CartPoles at once."""
 
+import _quiet  # noqa: F401
+
 import specbridge as sb
 
 # isort: split
@@ -7,7 +9,6 @@ import gymnasium as gym
 import tensorflow as tf
 from _training import train_until
 from tf_agents.agents import PPOClipAgent
-from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
 from tf_agents.networks.actor_distribution_network import ActorDistributionNetwork
 from tf_agents.networks.value_network import ValueNetwork
 
@@ -26,7 +27,7 @@ agent = PPOClipAgent(
     num_epochs=5,
 )
 buffer = sb.make_replay_buffer(agent, env)
-driver = DynamicStepDriver(env, agent.collect_policy, [buffer.add_batch], num_steps=2048)
+driver = sb.make_driver(env, agent.collect_policy, [buffer.add_batch], num_steps=2048)
 
 
 @tf.function

@@ -1,5 +1,7 @@
 """Saves a policy, and asks it for the action in each row of a log. Needs `pip install pandas`."""
 
+import _quiet  # noqa: F401
+
 import specbridge as sb
 
 # isort: split
@@ -10,7 +12,6 @@ import pandas as pd
 import tensorflow as tf
 from tf_agents.agents import DqnAgent
 from tf_agents.networks.q_network import QNetwork
-from tf_agents.policies import PolicySaver
 
 LOG = """time,position,velocity,angle,spin
 09:00,0.02,-0.31,0.04,0.62
@@ -24,6 +25,6 @@ agent = DqnAgent(env.time_step_spec(), env.action_spec(), network, tf.keras.opti
 log = pd.read_csv(io.StringIO(LOG), index_col="time")
 
 with tempfile.TemporaryDirectory() as folder:
-    PolicySaver(agent.policy).save(folder)
+    sb.save_policy(agent, folder, env=env)
     actions, index = sb.predict(folder, log, with_index=True)
 print(log.assign(action=pd.Series(actions, index)))

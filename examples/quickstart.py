@@ -1,12 +1,20 @@
 """Trains a stock DQN on CartPole until its mean return is 195, and shows a diff."""
 
+import contextlib
+import io
+import os
+
+# Start-up notices about the hardware and about old Gym, which TF-Agents imports, look like errors.
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+with contextlib.redirect_stderr(io.StringIO()):
+    import gym  # noqa: F401
+
 import specbridge as sb
 
 # isort: split
 import tensorflow as tf
 from tf_agents.agents import DqnAgent
-from tf_agents.drivers.dynamic_episode_driver import DynamicEpisodeDriver
-from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
 from tf_agents.metrics.tf_metrics import AverageReturnMetric
 from tf_agents.networks.q_network import QNetwork
 from tqdm import tqdm
@@ -32,12 +40,10 @@ def main(seed=0):
     print("A buffer built from time_step_spec() would have failed, and this is why:")
     print(sb.diff(agent.collect_data_spec, env.time_step_spec()), end="\n\n")
 
-    driver = DynamicStepDriver(env, agent.collect_policy, [buffer.add_batch])
+    driver = sb.make_driver(env, agent.collect_policy, [buffer.add_batch])
     mean_return = AverageReturnMetric(buffer_size=10)
     test_env = sb.to_tf_env("CartPole-v1", seed=seed + 1)
-    evaluate = tf.function(
-        DynamicEpisodeDriver(test_env, agent.policy, [mean_return], num_episodes=10).run
-    )
+    evaluate = sb.make_driver(test_env, agent.policy, [mean_return], num_episodes=10).run
 
     @tf.function
     def train_round():
@@ -45,7 +51,7 @@ def main(seed=0):
             driver.run()
             agent.train(buffer.sample(64))
 
-    DynamicStepDriver(env, agent.collect_policy, [buffer.add_batch], num_steps=100).run()
+    sb.make_driver(env, agent.collect_policy, [buffer.add_batch], num_steps=100).run()
     returns = []
     with tqdm(total=MAX_ROUNDS * STEPS_PER_ROUND, unit="step") as bar:
         while len(returns) < MAX_ROUNDS and max(returns, default=0) < TARGET:

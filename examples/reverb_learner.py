@@ -3,6 +3,8 @@
 The server listens on every interface, with no authentication: run this on a network you trust.
 """
 
+import _quiet  # noqa: F401
+
 import specbridge as sb
 
 # isort: split
@@ -14,7 +16,6 @@ import reverb
 import tensorflow as tf
 from _training import train_until
 from tf_agents.agents import DqnAgent
-from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
 from tf_agents.networks.q_network import QNetwork
 from tf_agents.train import Learner
 
@@ -40,9 +41,7 @@ def make_agent(seed):
 def collect(address, folder, seed):
     agent, env, weights = make_agent(seed)
     buffer = sb.make_reverb_buffer(agent, env, address)
-    run = tf.function(
-        DynamicStepDriver(env, agent.collect_policy, [buffer.add_batch], num_steps=200).run
-    )
+    run = sb.make_driver(env, agent.collect_policy, [buffer.add_batch], num_steps=200).run
     while True:
         if latest := tf.train.latest_checkpoint(folder):
             weights.restore(latest)

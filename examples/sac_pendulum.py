@@ -1,5 +1,7 @@
 """SAC on Pendulum."""
 
+import _quiet  # noqa: F401
+
 import specbridge as sb
 
 # isort: split
@@ -8,7 +10,6 @@ from _training import train_until
 from tf_agents.agents import SacAgent
 from tf_agents.agents.ddpg.critic_network import CriticNetwork
 from tf_agents.agents.sac.tanh_normal_projection_network import TanhNormalProjectionNetwork
-from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
 from tf_agents.networks.actor_distribution_network import ActorDistributionNetwork
 from tf_agents.policies.greedy_policy import GreedyPolicy
 
@@ -30,8 +31,8 @@ agent = SacAgent(
 )
 agent.initialize()
 buffer = sb.make_replay_buffer(agent, env, seed=0)
-tf.function(DynamicStepDriver(env, agent.collect_policy, [buffer.add_batch], num_steps=500).run)()
-driver = DynamicStepDriver(env, agent.collect_policy, [buffer.add_batch])
+sb.make_driver(env, agent.collect_policy, [buffer.add_batch], num_steps=500).run()
+driver = sb.make_driver(env, agent.collect_policy, [buffer.add_batch])
 
 
 @tf.function

@@ -1,9 +1,10 @@
-"""The command line: `specbridge check ENV` and `specbridge spec ENV`."""
+"""The command line: `specbridge check`, `specbridge spec` and `specbridge explain`."""
 
 import argparse
 import contextlib
 import dataclasses
 import importlib
+import inspect
 import json
 import os
 import sys
@@ -14,13 +15,16 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from specbridge.convert import sources
-from specbridge.convert.coder import Compound
-from specbridge.convert.leaf import Array, Leaf
-from specbridge.convert.nests import children, is_container, is_dict
-from specbridge.convert.paths import Field, format_path
-from specbridge.mismatch.checking import check_env
+from specbridge._core.arguments import whole_number
+from specbridge._core.leaf import Array, Leaf
+from specbridge._core.nests import children, is_container, is_dict
+from specbridge._core.parts import Compound
+from specbridge._core.paths import Field, format_path
+from specbridge.envs import sources
+from specbridge.envs.advice import AGENTS, advise
+from specbridge.envs.checking import check_env
 from specbridge.mismatch.diffing import as_parts
+from specbridge.mismatch.running import run_script
 
 _SOUND, _PROBLEMS, _BAD_USAGE = 0, 1, 2
 
@@ -32,6 +36,8 @@ class _UsageError(Exception):
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status."""
     arguments = _parser().parse_args(argv)
+    if "script" in arguments:
+        return run_script(arguments.script, arguments.arguments)
     try:
         # What the environment prints must not end up in the JSON.
         with (
@@ -53,20 +59,30 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="specbridge", epilog="exit status: 0 sound, 1 problems, 2 bad usage"
     )
-    commands = parser.add_subparsers(required=True, metavar="{check,spec}")
+    commands = parser.add_subparsers(required=True, metavar="{check,spec,explain}")
     check = commands.add_parser("check", parents=[shared], help="run it and list its problems")
     check.add_argument("--steps", type=_count, default=200, help="how many steps (default 200)")
     check.add_argument("--seed", type=_count, default=0, help="the random seed (default 0)")
+    check.add_argument("--agent", type=str.lower, choices=AGENTS, help="also say whether it fits")
     check.set_defaults(command=_check)
     spec = commands.add_parser("spec", parents=[shared], help="print its observations and actions")
     spec.set_defaults(command=_spec)
+    explain = commands.add_parser(
+        "explain", help="run a script, and diagnose the error that stops it"
+    )
+    explain.add_argument("script", type=_existing_file)
+    explain.add_argument("arguments", nargs=argparse.REMAINDER, help="the script's own")
     return parser
 
 
+def _existing_file(path: str) -> str:
+    if not os.path.isfile(path):
+        raise argparse.ArgumentTypeError(f"there is no file {path!r}")
+    return path
+
+
 def _count(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 up")
-    return int(text)
+    return whole_number("it", int(text), least=0)
 
 
 def _load(name: str) -> Any:
@@ -75,16 +91,27 @@ def _load(name: str) -> Any:
         module = _import(module_name)
         maker = getattr(module, env_id, None)
         if callable(maker) and env_id not in gymnasium.registry:
-            return _accept(maker(), name)
+            return _accept(_call(maker, name), name)
     try:
         with warnings.catch_warnings(record=True):  # An outdated id warns before it fails.
             return sources.as_gymnasium(env_id)
+    except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
+        raise _UsageError(f"cannot make {name!r}: {error}") from None
     except gymnasium.error.Error as error:
-        if isinstance(error, gymnasium.error.DependencyNotInstalled):
-            raise _UsageError(f"cannot make {name!r}: {error}") from None
         if env_id in gymnasium.registry:
             raise
         raise _UsageError(f"unknown environment {name!r}: {error}") from None
+
+
+def _call(maker: Any, name: str) -> Any:
+    with contextlib.suppress(ValueError):  # Some built-in functions have no signature.
+        try:
+            inspect.signature(maker).bind()
+        except TypeError as error:
+            raise _UsageError(
+                f"{name} must make an environment with no arguments: {error}"
+            ) from None
+    return maker()
 
 
 def _import(name: str) -> Any:
@@ -100,7 +127,7 @@ def _import(name: str) -> Any:
 
 
 def _accept(env: Any, name: str) -> Any:
-    if sources.is_py_env(env) or sources.is_tf_env(env):
+    if sources.is_tf_agents_env(env):
         return env
     try:
         return sources.as_gymnasium(env)
@@ -112,11 +139,24 @@ def _check(env: Any, arguments: argparse.Namespace) -> tuple[int, str, Any]:
     found = check_env(env, steps=arguments.steps, seed=arguments.seed)
     problems = [dataclasses.asdict(mismatch) for mismatch in found]
     text = str(found) if found else f"no problems in {arguments.steps} steps"
-    return _PROBLEMS if found else _SOUND, text, {"sound": not found, "mismatches": problems}
+    data: dict[str, Any] = {"sound": not found, "mismatches": problems}
+    if arguments.agent is None:
+        return _PROBLEMS if found else _SOUND, text, data
+    module, _, name = arguments.env.rpartition(":")
+    is_id = name in gymnasium.registry or not module
+    advice = advise(
+        env, arguments.agent, json.dumps(arguments.env) if is_id else f"{module}.{name}()"
+    )
+    text = "\n".join(filter(None, [text, advice.reason, advice.line]))
+    return (
+        _PROBLEMS if found or not advice.can_fit else _SOUND,
+        text,
+        data | {"agent": advice._asdict()},
+    )
 
 
 def _spec(env: Any, _: argparse.Namespace) -> tuple[int, str, Any]:
-    if sources.is_py_env(env) or sources.is_tf_env(env):
+    if sources.is_tf_agents_env(env):
         sides = env.observation_spec(), env.action_spec()
     else:
         sides = sources.single_spaces(env)

@@ -44,7 +44,17 @@ def test_spec_as_strict_json(capsys):
 
 @pytest.mark.parametrize(
     "name",
-    ["Nope-v0", "CartPole-v9", "no_such_module:x", "json:nothing", "time:time", "a/b.py:x", ""],
+    [
+        "json:dumps",
+        "Ant-v2",
+        "Nope-v0",
+        "CartPole-v9",
+        "no_such_module:x",
+        "json:nothing",
+        "time:time",
+        "a/b.py:x",
+        "",
+    ],
 )
 def test_bad_name_gets_one_line(name, capsys):
     assert main(["check", name]) == 2
@@ -67,3 +77,48 @@ specbridge.cli.main(["check", "CartPole-v1"]), specbridge.cli.main(["spec", "Car
 assert not {"tensorflow", "gym", "pandas"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT)
+
+
+@pytest.mark.parametrize(
+    ("name", "agent", "status", "ending"),
+    [
+        ("CartPole-v1", "dqn", 0, 'fits as it is.\nenv = specbridge.to_tf_env("CartPole-v1")'),
+        (
+            "Blackjack-v1",
+            "PPO",
+            0,
+            'env = specbridge.to_tf_env("Blackjack-v1", for_agent=PPOAgent)',
+        ),
+        (
+            "tests.encoding.test_masks:MaskedEnv",
+            "dqn",
+            0,
+            "for_agent=DqnAgent, action_mask='action_masks')",
+        ),
+        ("Pendulum-v1", "dqn", 1, "use PPO or REINFORCE, or SAC, TD3 or DDPG"),
+    ],
+)
+def test_check_says_whether_an_agent_fits(name, agent, status, ending, capsys):
+    assert main(["check", name, "--agent", agent, "--steps", "0"]) == status
+    assert capsys.readouterr().out.endswith(f"{ending}\n")
+
+
+@pytest.mark.parametrize(
+    ("last_line", "status", "words"),
+    [
+        ("pass", 0, ""),
+        ("sys.exit(7)", 7, ""),
+        ("1 / 0", 1, "ZeroDivisionError: division by zero\n\nspecbridge: this error is none"),
+        ("tree.map_structure(max, dict(fuel=1), dict(feul=1))", 1, "rename 'feul' to 'fuel'"),
+    ],
+)
+def test_explain_runs_a_script_unchanged(last_line, status, words, tmp_path):
+    (tmp_path / "neighbour.py").write_text("")
+    (tmp_path / "a.py").write_text(
+        f"import neighbour, sys, tree\nprint(__name__, sys.argv[1:])\n{last_line}"
+    )
+    command = [sys.executable, "-m", "specbridge", "explain", tmp_path / "a.py", "--json", "-h"]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+    assert (result.returncode, result.stdout) == (status, "__main__ ['--json', '-h']\n")
+    assert words in result.stderr
+    assert "runpy" not in result.stderr

@@ -8,52 +8,91 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from specbridge.convert.leaf import Kind, Leaf
-from specbridge.convert.misfit import UnsupportedSpaceError
-from specbridge.convert.nests import children, is_container, is_dict, map_with_path
-from specbridge.convert.paths import Path
-from specbridge.convert.spaces import MaxItems, space_coder, spec_leaves
+from specbridge._core.errors import UnsupportedSpaceError
+from specbridge._core.leaf import Kind, Leaf
+from specbridge._core.nests import Nest, children, is_container, is_dict, map_with_path
+from specbridge._core.paths import Path
+from specbridge.convert.spaces import MaxItems, codec, spec_leaves
 
 
-def to_array_spec(space: Any, *, name: str | None = None, max_items: MaxItems = None) -> Any:
-    """A space as a nest of `ArraySpec`, with its shapes, dtypes and inclusive bounds.
+def to_array_spec(
+    space: spaces.Space[Any], *, name: str | None = None, max_items: MaxItems = None
+) -> Nest:
+    """Converts a space to a nest of `ArraySpec`, with its shapes, dtypes and inclusive bounds.
 
-    Each spec is named by its path, after `name`. An infinite bound becomes the dtype's extreme.
-    `max_items` limits each Sequence and Graph: a number, or a mapping from path to number.
+    Args:
+        space: a space of Gymnasium or of old gym.
+        name: put before each spec's name, which is its path.
+        max_items: the limit of each Sequence and Graph: a number, or a mapping from path to number.
+
+    Returns:
+        Specs in plain dicts and tuples. An infinite bound becomes the dtype's extreme.
+
+    Raises:
+        UnsupportedSpaceError: a part of the space has no spec, or no limit.
+
+    Example:
+        >>> sb.to_array_spec(spaces.Discrete(3, start=-1))
+        BoundedArraySpec(shape=(), dtype=dtype('int64'), name=None, minimum=-1, maximum=1)
     """
-    return array_specs(space_coder(space, max_items).encoded, name)
+    return array_specs(codec(space, max_items=max_items).encoded, name)
 
 
-def to_tf_spec(space: Any, *, name: str | None = None, max_items: MaxItems = None) -> Any:
-    """A space as a nest of `TensorSpec`; otherwise as `to_array_spec`."""
-    array_spec = to_array_spec(space, name=name, max_items=max_items)
-    from specbridge.runtime import tf_agents
+def to_tf_spec(
+    space: spaces.Space[Any], *, name: str | None = None, max_items: MaxItems = None
+) -> Nest:
+    """Converts a space to a nest of `TensorSpec`.
 
-    return tf_agents.specs.from_spec(array_spec)
+    The arguments and errors are those of `to_array_spec`.
+
+    Returns:
+        Specs in plain dicts and tuples.
+
+    Example:
+        >>> sb.to_tf_spec(spaces.Dict(gear=spaces.Discrete(3)))["gear"].dtype
+        tf.int64
+    """
+    specs = to_array_spec(space, name=name, max_items=max_items)
+    from specbridge._tf import tf_agents
+
+    return tf_agents.specs.from_spec(specs)
 
 
-def to_gym_space(spec: Any) -> spaces.Space[Any]:
-    """A nest of either kind of spec as a Gymnasium space.
+def to_gym_space(spec: Nest) -> spaces.Space[Any]:
+    """Converts a nest of `ArraySpec` or `TensorSpec` to a Gymnasium space.
 
-    A bounded integer scalar is Discrete, an int8 array in 0..1 is MultiBinary, a bounded int64
-    array is MultiDiscrete, and the rest is Box. Lists and namedtuples become Tuple.
+    Args:
+        spec: a spec, or dicts, tuples, lists and namedtuples of them.
+
+    Returns:
+        Discrete for a bounded integer scalar, MultiBinary for an int8 array in 0..1, MultiDiscrete
+        for a bounded int64 array, and Box for the rest. Lists and namedtuples become Tuple.
+
+    Raises:
+        UnsupportedSpaceError: a leaf is no spec, has no fixed shape, or holds no numbers.
+
+    Example:
+        >>> sb.to_gym_space(sb.to_tf_spec(spaces.Discrete(3, start=-1)))
+        Discrete(3, start=-1)
     """
     return _space(spec_leaves(spec), ())
 
 
 def array_specs(leaves: Any, name: str | None) -> Any:
     """A nest of leaves as a nest of `ArraySpec`."""
-    from specbridge.runtime import tf_agents
-
     name_of = _namer(name)
+    return map_with_path(lambda path, leaf: array_spec(leaf, name_of(path)), leaves)
 
-    def convert(path: Path, leaf: Leaf) -> Any:
-        if leaf.low is None or leaf.dtype == bool:  # BoundedArraySpec cannot be bool.
-            return tf_agents.specs.ArraySpec(leaf.shape, leaf.dtype, name_of(path))
-        low, high = leaf.full_bounds() if leaf.low.ndim else leaf.bounds()
-        return tf_agents.specs.BoundedArraySpec(leaf.shape, leaf.dtype, low, high, name_of(path))
 
-    return map_with_path(convert, leaves)
+def array_spec(leaf: Leaf, name: str | None) -> Any:
+    from specbridge._tf import tf_agents
+
+    low, high = leaf.full_bounds() if np.ndim(leaf.low) else (leaf.low, leaf.high)
+    if low is not None and leaf.shape and leaf.overflows_when_sampled:
+        low, high = (bound.reshape(1) for bound in leaf.bounds())
+    if low is None or leaf.dtype == bool:  # BoundedArraySpec cannot be bool.
+        return tf_agents.specs.ArraySpec(leaf.shape, leaf.dtype, name)
+    return tf_agents.specs.BoundedArraySpec(leaf.shape, leaf.dtype, low, high, name)
 
 
 def _namer(prefix: str | None) -> Callable[[Path], str | None]:

@@ -8,21 +8,37 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from specbridge.convert import sources
-from specbridge.convert.misfit import Misfit
-from specbridge.convert.nests import Layout, describe, is_dict
-from specbridge.convert.spaces import space_coder
+from specbridge._core.arguments import LAST
+from specbridge._core.errors import SpecMismatchError
+from specbridge._core.nests import Layout, describe, is_dict
+from specbridge._tf import tf_agents
+from specbridge.convert.spaces import codec
 from specbridge.convert.specs import to_gym_space
+from specbridge.envs import sources
 from specbridge.envs.factories import to_py_env
 
 
-def to_gym_env(env: Any) -> Any:
-    """A `PyEnvironment` as a `gymnasium.Env`, or as a `VectorEnv` where it is batched.
+def to_gym_env(
+    env: tf_agents.environments.PyEnvironment | tf_agents.environments.TFPyEnvironment,
+) -> gymnasium.Env[Any, Any] | VectorEnv[Any, Any, Any]:
+    """Adapts a TF-Agents environment for Gymnasium.
 
-    LAST with discount 0 is `terminated`, and any other LAST is `truncated`. A discount that these
-    cannot tell is in `info["discount"]`. `reset(seed=...)` calls `env.seed`, where there is one.
+    Args:
+        env: a `PyEnvironment`, or a `TFPyEnvironment` over one.
+
+    Returns:
+        An `Env`, or a `VectorEnv` where `env` is batched. LAST with discount 0 is `terminated`,
+        and any other LAST is `truncated`. A discount that these cannot tell is in
+        `info["discount"]`. `reset(seed=...)` calls `env.seed`, where there is one.
+
+    Raises:
+        TypeError: `env` is of another kind, or its reward is not one number.
+
+    Example:
+        >>> sb.to_gym_env(sb.to_py_env("FrozenLake-v1")).action_space
+        Discrete(4)
     """
-    if not sources.is_py_env(getattr(env, "pyenv", env)):
+    if not sources.is_tf_agents_env(env):
         raise TypeError(f"to_gym_env takes a PyEnvironment, not {describe(env)}.")
     link = _Link(to_py_env(env))
     return _VectorEnv(link) if link.env.batched else _Env(link)
@@ -39,9 +55,9 @@ class _Link:
         self.action_space = to_gym_space(env.action_spec())
         self.render_mode = getattr(env.wrapped_env(), "render_mode", None)
         self.metadata = {"render_modes": [self.render_mode] if self.render_mode else []}
-        self._observations = space_coder(self.observation_space)
+        self._observations = codec(self.observation_space)
         self._observation_layout = Layout(env.observation_spec())
-        self._actions = space_coder(self.action_space).layout
+        self._actions = codec(self.action_space).layout
         self._action_layout = Layout(env.action_spec())
         self._has_info = True
 
@@ -51,10 +67,12 @@ class _Link:
         return self._observation(self.env.reset()), self._info()
 
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        with contextlib.suppress(Misfit):  # The adapter will refuse it, with the whole diff.
+        with contextlib.suppress(
+            SpecMismatchError
+        ):  # The adapter will refuse it, with the whole diff.
             action = self._action_layout.pack(self._actions.flatten(action))
         time_step = self.env.step(action)
-        is_last = time_step.step_type == sources.LAST
+        is_last = time_step.step_type == LAST
         terminated = is_last & (time_step.discount == 0)
         info = self._info()
         if np.count_nonzero((time_step.discount != 1) & ~terminated):
@@ -68,7 +86,7 @@ class _Link:
         )
 
     def _observation(self, time_step: Any) -> Any:
-        return self._observations.decode(self._observation_layout.flatten(time_step.observation))
+        return self._observations.rebuild(self._observation_layout.flatten(time_step.observation))
 
     def _info(self) -> dict[str, Any]:
         try:

@@ -1,1 +1,1 @@
-"""Finds, names and renders mismatches. Every refusal in the library is worded here."""
+"""`diff` and `explain`."""

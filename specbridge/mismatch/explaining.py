@@ -1,60 +1,88 @@
-"""`explain`: reads what a failed check was comparing out of the frames of its traceback."""
+"""`explain`: the cause of an error of TF-Agents, from its traceback's values or from its text."""
 
+import functools
+import re
 import traceback
-from collections.abc import Iterator
-from types import FrameType
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any
 
-from specbridge.convert.leaf import Leaf
-from specbridge.convert.misfit import Mismatch
-from specbridge.convert.nests import leaves_with_paths
-from specbridge.mismatch.diffing import as_parts, usual_outer_shape
-from specbridge.mismatch.report import Diff, SpecMismatchError
-from specbridge.mismatch.rules import ExactRule, ShapeAndDtypeRule
-from specbridge.mismatch.walk import Rule, find_mismatches
+from specbridge._core.arguments import derives_from
+from specbridge._core.errors import Diff, Mismatch, SpecMismatchError
+from specbridge.mismatch import texts
+from specbridge.mismatch.frames import built_on_mask, read_frame
+from specbridge.mismatch.known import recognise
 
-
-class _Check(NamedTuple):
-    """The locals of a function that compares two nests, and what it asks of their leaves."""
-
-    expected: str
-    actual: str
-    compares_leaves: bool = True
-    outer_rank: str = ""  # The local that holds it, where the function insists on one.
-    compares_bounds: bool = False
+# A message may print whole arrays, and its words are at its two ends.
+_READ_CHARACTERS = 20_000
 
 
-_TF_AGENTS_CHECKS = {
-    "_validate_trajectory": _Check("trajectory_spec", "value", outer_rank="num_outer_dims"),
-    "_validate_transition": _Check("transition_spec", "value", outer_rank="num_outer_dims"),
-    "assert_arrays_spec_nest": _Check("spec", "arrays", compares_bounds=True),
-    "assert_matching_dtypes_and_inner_shapes": _Check("specs", "tensors_or_specs"),
-    "assert_same_structure": _Check("nest1", "nest2"),
-    "assert_tensors_matching_dtypes_and_shapes": _Check("tensors_1", "tensors_2"),
-    "get_outer_rank": _Check("specs", "tensors"),
-    "get_outer_shape": _Check("spec", "nested_tensor"),
-    "is_batched_nested_tensors": _Check("specs", "tensors"),
-    "validate_py_environment": _Check("batched_time_step_spec", "time_step", compares_bounds=True),
-}
-_NEST_CHECKS = {
-    "assert_same_structure": [_Check("nest1", "nest2", False), _Check("a", "b", False)],
-    "assert_shallow_structure": [_Check("shallow_tree", "input_tree", False)],
-}
+def explain(error: BaseException | str) -> Diff | None:
+    """Names the cause of an error in a script that uses TF-Agents, and its fix.
 
+    It uses the values in the traceback where there are any, and else the error's text. It patches
+    nothing, and runs none of the script.
 
-def explain(error: BaseException) -> Diff | None:
-    """The diff behind a structure, dtype or shape error of TF-Agents, `tf.nest` or dm-tree.
+    Args:
+        error: the exception, or the text of its message or traceback.
 
-    Returns None for any other error. It reads the traceback, so it needs the exception object.
+    Returns:
+        The mismatches, or None for an error that it does not know.
+
+    Example:
+        >>> sb.explain("TypeError: 'TFUniformReplayBuffer' object is not callable")
+        1 mismatch:
+          observers  wrong object: expected a function of a Trajectory, found the buffer itself
+              fix: pass buffer.add_batch
     """
-    for cause in _chain(error):
+    causes = [] if isinstance(error, str) else list(_chain(error))
+    for cause in causes:
         if isinstance(cause, SpecMismatchError):
             return cause.diff
+    frames = [
+        (frame, cause) for cause in causes for frame, _ in traceback.walk_tb(cause.__traceback__)
+    ]
+    raw = _ends(error if isinstance(error, str) else f"{type(error).__name__}: {error}")
+    raw = re.sub(r"\x1b\[[\d;]*m", "", raw).replace("\r\n", "\n")  # As pasted from a notebook.
+    message = " ".join(raw.split())
+    places = " ".join(f"{frame.f_code.co_filename} {frame.f_code.co_name}" for frame, _ in frames)
+    readers: list[Callable[[], list[Mismatch]]] = [
+        lambda: texts.our_own(raw),
+        *(
+            functools.partial(built_on_mask, frame)
+            for frame, _ in frames
+            if _is_about_values(error)
+        ),
+        lambda: texts.saved_policy_call(message),
+        lambda: recognise(message, f"{places} {message}", values_first=False),
         # The outermost check knows the most: it has the whole nests, and which is the spec.
-        for frame, _ in traceback.walk_tb(cause.__traceback__):
-            if found := _read_frame(frame, cause):
-                return Diff(found)
-    return None
+        *(
+            functools.partial(read_frame, frame, cause)
+            for frame, cause in frames
+            if _is_about_values(error)
+        ),
+        lambda: recognise(message, f"{places} {message}", values_first=True),
+    ]
+    return next((Diff(found) for read in readers if (found := _quietly(read))), None)
+
+
+def _is_about_values(error: Any) -> bool:
+    """An interrupt, or a name that is not defined, may pass through the same frames."""
+    return isinstance(error, ValueError | TypeError | AttributeError | LookupError) or derives_from(
+        error, "tensorflow", "InvalidArgumentError"
+    )
+
+
+def _quietly(read: Callable[[], list[Mismatch]]) -> list[Mismatch]:
+    """A frame of a failed call may hold anything, and a second error would hide the first."""
+    try:
+        return read()
+    except (AttributeError, LookupError, TypeError, ValueError):
+        return []
+
+
+def _ends(text: str) -> str:
+    is_short = len(text) <= 2 * _READ_CHARACTERS
+    return text if is_short else f"{text[:_READ_CHARACTERS]} {text[-_READ_CHARACTERS:]}"
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
@@ -64,54 +92,3 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
         seen.add(id(error))
         yield error
         error = error.__cause__ or (error.__context__ if error.__suppress_context__ else None)
-
-
-def _read_frame(frame: FrameType, error: BaseException) -> list[Mismatch]:
-    package = frame.f_globals.get("__name__", "").partition(".")[0]
-    # AutoGraph renames the functions that it rewrites.
-    function, names = frame.f_code.co_name.removeprefix("tf__"), frame.f_locals
-    checks: list[_Check] = []
-    if package == "tf_agents":
-        if function == "_add_batch" and hasattr(names.get("self"), "_batch_size"):
-            buffer = names["self"]
-            rule = ShapeAndDtypeRule((int(buffer._batch_size),))
-            return find_mismatches(as_parts(buffer.data_spec), as_parts(names["items"]), rule)
-        if function in ("__call__", "_validate_trajectory") and (
-            wrong := _wrong_input(names, error)
-        ):
-            return wrong
-        checks = [_TF_AGENTS_CHECKS[function]] if function in _TF_AGENTS_CHECKS else []
-    elif package in ("tensorflow", "tree"):
-        checks = _NEST_CHECKS.get(function.removeprefix("_tf_core_"), [])
-    for check in checks:
-        if check.expected in names and check.actual in names:
-            return _compare(check, names)
-    return []
-
-
-def _wrong_input(names: dict[str, Any], error: BaseException) -> list[Mismatch]:
-    """What `agent.train` was given, when it is no trajectory or has the wrong length."""
-    if "Input type not supported" in str(error) and hasattr(names.get("self"), "_data_context"):
-        spec = names["self"]._data_context.trajectory_spec
-        return find_mismatches(as_parts(spec), as_parts(names["value"]), Rule())
-    if "sequence_length" in names and "configured to expect a `sequence_length`" in str(error):
-        length, found = names["sequence_length"], names["value"].discount.shape[1]
-        fix = f"sample with num_steps={length}"
-        return [Mismatch((), "outer axis", f"{length} steps in time", str(found), fix)]
-    return []
-
-
-def _compare(check: _Check, names: dict[str, Any]) -> list[Mismatch]:
-    expected, actual = as_parts(names[check.expected]), as_parts(names[check.actual])
-    if _is_spec_nest(actual) and not _is_spec_nest(expected):
-        expected, actual = actual, expected
-    rule = Rule()
-    if check.compares_bounds:
-        rule = ExactRule()
-    elif check.compares_leaves and any(hasattr(x, "shape") for _, x in leaves_with_paths(expected)):
-        rule = ShapeAndDtypeRule(usual_outer_shape(expected, actual, names.get(check.outer_rank)))
-    return find_mismatches(expected, actual, rule)
-
-
-def _is_spec_nest(nest: Any) -> bool:
-    return any(isinstance(leaf, Leaf) for _, leaf in leaves_with_paths(nest))

@@ -1,81 +1,23 @@
-"""What counts as a mismatch at a leaf: to TF-Agents, to Gymnasium, and to the casting rule."""
+"""What counts as a mismatch at a leaf: to TF-Agents, and to Gymnasium."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from specbridge.convert import casting
-from specbridge.convert.coder import Compound, part_encoder
-from specbridge.convert.leaf import Array, Kind, Leaf, Shape, numpy_dtype
-from specbridge.convert.misfit import Misfit, Mismatch
-from specbridge.convert.nests import is_dict, leaves_with_paths
-from specbridge.convert.paths import quote
-from specbridge.mismatch.walk import Rule, find_mismatches
-
-
-def shape_of(node: Any) -> Shape | None:
-    """The shape of a leaf, an array, a tensor or a number; None if its rank is not known."""
-    shape = getattr(node, "shape", ())
-    return None if getattr(shape, "rank", 0) is None else tuple(shape)
-
-
-def _is_symbolic(node: Any) -> bool:
-    return type(node).__name__ == "SymbolicTensor"
+from specbridge._core.casting import at_index, bounds_refusal, first_index, leaf_cast
+from specbridge._core.codec import Codec
+from specbridge._core.errors import Mismatch, SpecMismatchError
+from specbridge._core.leaf import UNKNOWN_COUNT, Array, Kind, Leaf, Shape, numpy_dtype
+from specbridge._core.nests import is_dict, leaves_with_paths
+from specbridge._core.parts import Compound
+from specbridge._core.paths import quote
+from specbridge._core.shapes import is_symbolic, leading_axes, shape_mismatches, shape_of
+from specbridge._core.walk import Rule, find_mismatches
 
 
 def _is_python_number(node: Any) -> bool:
     return isinstance(node, int | float) and not isinstance(node, np.generic)
-
-
-def _values(node: Any) -> Array | None:
-    """The numbers in a value; None for a spec or for a tensor of a graph."""
-    return None if isinstance(node, Leaf) or _is_symbolic(node) else np.asarray(node)
-
-
-def _sizes_agree(expected: Shape, actual: Shape) -> bool:
-    return len(expected) == len(actual) and all(
-        e is None or a is None or e == a for e, a in zip(expected, actual, strict=True)
-    )
-
-
-def leading_axes(inner: Shape, actual: Shape) -> Shape | None:
-    """The axes of `actual` that come before `inner`; None if it does not end with `inner`."""
-    count = len(actual) - len(inner)
-    return actual[:count] if count >= 0 and _sizes_agree(inner, actual[count:]) else None
-
-
-def shape_mismatch(inner: Shape, outer: Shape, actual: Shape) -> Mismatch | None:
-    """Compares a shape with `outer + inner`, telling batch and time axes from the leaf's own."""
-    if outer + inner == actual or _sizes_agree(outer + inner, actual):
-        return None
-    names = ["B", "T", *"?" * len(outer)]
-    sizes = [names[i] if size is None else size for i, size in enumerate(outer)]
-    expected = casting.describe_shape((*sizes, *inner)).replace("'", "")
-    found = casting.describe_shape(actual)
-    leading = leading_axes(inner, actual)
-    if leading is None:
-        fix = f"give the value {expected}, or declare the shape that it has"
-        return Mismatch((), "shape", expected, found, fix)
-    if len(leading) == len(outer):
-        fix = f"make the leading axes {outer}, not {leading}"
-        if len(outer) == 1:
-            fix = f"pass {outer[0]} rows, one for each environment or observation, not {leading[0]}"
-        return Mismatch((), "batch size", expected, found, fix)
-    return Mismatch((), "outer axis", expected, found, _axis_fix(len(outer), len(leading)))
-
-
-def _axis_fix(expected: int, actual: int) -> str:
-    if actual > expected:
-        return (
-            "there is an extra leading axis: index it away, "
-            f"or pass outer_rank={actual} to diff if the data is meant to have it"
-        )
-    if expected == 1:
-        return "the batch axis is missing: add it with value[None]"
-    if actual == 1 and expected == 2:
-        return "the time axis is missing: sample with num_steps=agent.train_sequence_length"
-    return f"{expected - actual} leading axes (batch, time) are missing: add them with value[None]"
 
 
 def bounds_mismatches(leaf: Leaf, values: Array) -> Iterator[Mismatch]:
@@ -83,18 +25,20 @@ def bounds_mismatches(leaf: Leaf, values: Array) -> Iterator[Mismatch]:
     if values.dtype.kind in "biuf" and leaf.is_numeric:
         low, high = leaf.bounds() if leaf.low is not None else (-np.inf, np.inf)
         if np.count_nonzero((values >= low) & (values <= high)) < values.size:
-            yield casting.bounds_misfit(leaf, values).mismatch
+            yield from bounds_refusal(leaf, values).diff
 
 
 def range_mismatch(expected: Leaf, actual: Leaf, bad: Any, fix: str) -> Iterator[Mismatch]:
     """The ranges of two leaves at the first element where `bad` holds, if there is one."""
     if np.any(bad):
-        index = casting.first_index(bad)
+        index = first_index(bad)
         sides = [
-            "..".join(str(np.broadcast_to(bound, np.shape(bad))[index]) for bound in leaf.bounds())
+            "..".join(
+                quote(np.broadcast_to(bound, np.shape(bad))[index]) for bound in leaf.bounds()
+            )
             for leaf in (expected, actual)
         ]
-        yield Mismatch((), "bound", sides[0], sides[1] + casting.at_index(index), fix)
+        yield Mismatch((), "bound", sides[0], sides[1] + at_index(index), fix)
 
 
 class ExactRule(Rule):
@@ -108,11 +52,9 @@ class ExactRule(Rule):
             yield from self._compare_compound(expected, actual)
             return
         inner, shape = shape_of(expected), shape_of(actual)
-        wrong_shape = None
-        if inner is not None and shape is not None:
-            wrong_shape = shape_mismatch(inner, self.outer, shape)
-        if wrong_shape:
-            yield wrong_shape
+        is_known = inner is not None and shape is not None
+        wrong_shape = shape_mismatches(inner or (), self.outer, shape or ()) if is_known else []
+        yield from wrong_shape
         wrong_dtype = self.dtype_mismatch(expected, actual)
         if wrong_dtype:
             yield wrong_dtype
@@ -142,8 +84,8 @@ class ExactRule(Rule):
                 yield from range_mismatch(expected, actual, differs, "declare the same bounds")
             return
         leaf, other = (expected, actual) if isinstance(expected, Leaf) else (actual, expected)
-        values = _values(other)
-        if isinstance(leaf, Leaf) and values is not None:
+        if isinstance(leaf, Leaf) and not is_symbolic(other):
+            values = np.asarray(other)
             if _is_python_number(other) and leaf.dtype.kind == "f" and _takes_dtype(other, leaf):
                 values = values.astype(leaf.dtype)
             if leading_axes(np.shape(leaf.low), values.shape) is not None:
@@ -162,9 +104,9 @@ class ExactRule(Rule):
         else:
             outer = (len(actual),) if self.outer and hasattr(actual, "__len__") else self.outer
             try:
-                arrays = part_encoder(expected, outer, ())(actual)
-            except Misfit as misfit:
-                yield misfit.mismatch
+                arrays = Codec(expected).cast(actual, outer)
+            except SpecMismatchError as error:
+                yield from error.diff
                 return
             layout = expected.layout
             for path, leaf, array in zip(layout.paths, layout.leaves, arrays, strict=True):
@@ -182,7 +124,7 @@ class _EncodingRule(ExactRule):
     """Counts and links are bounded by `max_items`, which a space alone does not tell."""
 
     def compare_bounds(self, expected: Any, actual: Any) -> Iterator[Mismatch]:
-        if not (isinstance(actual, Leaf) and np.all(expected.high == np.iinfo(np.int32).max)):
+        if not (isinstance(actual, Leaf) and np.array_equal(expected.high, UNKNOWN_COUNT)):
             yield from super().compare_bounds(expected, actual)
 
 
@@ -191,9 +133,7 @@ def _is_encoding(part: Compound, actual: Any) -> bool:
         return True
     if isinstance(part.encoded, Leaf) and isinstance(actual, np.ndarray):
         return leading_axes(part.encoded.shape, actual.shape) is not None
-    return any(
-        isinstance(leaf, Leaf) or _is_symbolic(leaf) for _, leaf in leaves_with_paths(actual)
-    )
+    return any(isinstance(leaf, Leaf) or is_symbolic(leaf) for _, leaf in leaves_with_paths(actual))
 
 
 def _dtype_name(node: Any) -> str:
@@ -213,8 +153,8 @@ def _takes_dtype(number: Any, other: Any) -> bool:
         return False
     leaf = Leaf((), numpy_dtype(other.dtype))
     try:
-        casting.caster(leaf)(number)
-    except Misfit:
+        leaf_cast(leaf)(number)
+    except SpecMismatchError:
         return bool(number != number and leaf.dtype.kind == "f")  # The bounds test names a NaN.
     return leaf.is_numeric
 
@@ -227,9 +167,9 @@ class MemberRule(ExactRule):
     def compare(self, expected: Any, actual: Any) -> Iterator[Mismatch]:
         if isinstance(expected, Leaf) and isinstance(actual, list | tuple):
             try:
-                actual = casting.caster(Leaf(np.shape(actual), expected.dtype))(actual)
-            except Misfit as misfit:
-                return iter([misfit.mismatch])
+                actual = leaf_cast(Leaf(np.shape(actual), expected.dtype))(actual)
+            except SpecMismatchError as error:
+                return iter(error.diff)
         return super().compare(expected, actual)
 
     def dtype_mismatch(self, expected: Any, actual: Any) -> Mismatch | None:
@@ -238,31 +178,3 @@ class MemberRule(ExactRule):
             if is_flag or np.can_cast(actual.dtype, expected.dtype):
                 return None
         return super().dtype_mismatch(expected, actual)
-
-
-class CastRule(Rule):
-    """What the casting rule would refuse. Of a graph's tensors, only the shapes can be known."""
-
-    allows_lists = True
-
-    def __init__(self, outer: Shape) -> None:
-        self._outer = outer
-
-    def compare(self, expected: Any, actual: Any) -> Iterator[Mismatch]:
-        try:
-            if _is_symbolic(actual):
-                _check_static_shape((*self._outer, *expected.shape), shape_of(actual))
-            else:
-                part_encoder(expected, self._outer, ())(actual)
-        except Misfit as misfit:
-            better = None
-            if misfit.mismatch.kind == "shape" and isinstance(expected, Leaf):
-                shape = shape_of(actual) if hasattr(actual, "shape") else np.shape(actual)
-                better = shape_mismatch(expected.shape, self._outer, shape or ())
-            yield better or misfit.mismatch
-
-
-def _check_static_shape(expected: Shape, actual: Shape | None) -> None:
-    is_known = actual is not None and None not in actual
-    if is_known and casting.squeezed(actual) != casting.squeezed(expected):
-        raise casting.shape_misfit(expected, actual or ())

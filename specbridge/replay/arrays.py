@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from specbridge.runtime import tf
+from specbridge._tf import tf
 
 
 class _Shape(tuple[int, ...]):
@@ -30,9 +30,13 @@ class SampleArray(np.ndarray[Any, Any]):
 
     __slots__ = ()
 
-    @property  # type: ignore[misc]
-    def shape(self) -> _Shape:  # type: ignore[override]
+    @property  # type: ignore[override]
+    def shape(self) -> _Shape:
         return _Shape(super().shape)
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        vars(np.ndarray)["shape"].__set__(self, shape)
 
     def __array_wrap__(self, array: Any, *_: Any) -> Any:
         return array[()] if array.ndim == 0 else array.view(SampleArray)

@@ -3,109 +3,277 @@
 docs/checkpoints.md describes it. Every later version must open each earlier one.
 """
 
+import dataclasses
+import functools
 import json
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from specbridge.convert.casting import caster
-from specbridge.convert.leaf import Array, Leaf
-from specbridge.convert.misfit import Misfit, Mismatch
-from specbridge.convert.paths import Field
-from specbridge.mismatch.report import Diff, SpecMismatchError
-from specbridge.mismatch.rules import ExactRule
-from specbridge.replay.store import Store
-from specbridge.runtime import aligned_empty
+from specbridge._core.codec import Codec
+from specbridge._core.errors import Mismatch, refusal, refuse_any
+from specbridge._core.leaf import Array, Leaf
+from specbridge._core.paths import Field, Path
+from specbridge._core.shapes import describe_shape
+from specbridge.encoding.images import channels_last, channels_last_leaf, is_image
+from specbridge.encoding.observations import Form
+from specbridge.encoding.operations import ArrayOperations
+from specbridge.envs.journal import digest
+from specbridge.replay import version_1
+from specbridge.replay.links import BREAK, LOGGED, VOID
+from specbridge.replay.memory import release
+from specbridge.replay.neighbours import Tail
+from specbridge.replay.samplers import Sampler
+from specbridge.replay.schema import Schema
+from specbridge.replay.stack_layout import Stack
+from specbridge.replay.stacks import Extras
+from specbridge.replay.store import Store, stack_name
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 REFUSED = "The checkpoint does not fit this buffer, which is unchanged."
-_ALIGNMENT = 8
+_SPEC_FIX = "restore with the agent and the environment that the checkpoint was made with"
+_CHUNK_BYTES = 1 << 25
 
 
-def describe_leaves(store: Store) -> list[dict[str, Any]]:
-    layout = store.contract.coder.layout
-    return [
-        {"path": list(path), "shape": leaf.shape, "dtype": leaf.dtype.name}
-        for path, leaf in zip(layout.paths, layout.leaves, strict=True)
-    ]
+class State(NamedTuple):
+    """All that a checkpoint holds."""
+
+    sampler: Sampler
+    tails: Sequence[Tail | None]
+    last_episode_taken: int
 
 
-def pack(header: dict[str, Any], pieces: Mapping[str, list[Array]]) -> tuple[bytes, Array]:
-    """The two values of a checkpoint. Each array comes as pieces that join along the first axis."""
-    entries, chunks, offset = [], [], 0
-    for name, parts in pieces.items():
-        shape = (sum(map(len, parts)), *parts[0].shape[1:])
-        entries.append(
-            {"name": name, "dtype": parts[0].dtype.str, "shape": shape, "offset": offset}
+def save(state: State) -> tuple[bytes, Array]:
+    sampler, store = state.sampler, state.sampler.store
+    links, layout = store.links, store.schema.codec.layout
+    slots = links.ids() % links.capacity
+    arrays = {"codes": links.codes[slots], "back": links.back[slots]}
+    arrays |= {name: store.filled(ring) for name, ring in store.arrays.items()}
+    for column in store.columns:
+        name = stack_name(column.stack)
+        arrays[f"{name}/extras"], arrays[f"{name}/extra_uses"] = column.extras.export()
+    if sampler.priorities:
+        arrays |= {
+            "window_starts": sampler.priorities.starts(),
+            "weights": sampler.priorities.weights(),
+        }
+    assert store.arena is not None
+    offsets, data = store.arena.pack(arrays)
+    header = {
+        "version": FORMAT_VERSION,
+        "leaves": [
+            {"path": list(path), "shape": leaf.shape, "dtype": leaf.dtype.name}
+            for path, leaf in zip(layout.paths, layout.leaves, strict=True)
+        ],
+        "capacity": store.capacity,
+        "num_envs": store.schema.num_envs,
+        "stacks": store.stacks,
+        "base": store.base,
+        "oldest": links.oldest,
+        "written": links.written,
+        "tails": state.tails,
+        "last_episode_taken": state.last_episode_taken,
+        "alpha": sampler.alpha,
+        "highest_weight": sampler.priorities and sampler.priorities.highest_weight,
+        "random": sampler.random.bit_generator.state,
+        "arrays": [
+            {
+                "name": name,
+                "dtype": arrays[name].dtype.str,
+                "shape": arrays[name].shape,
+                "offset": at,
+            }
+            for name, at in offsets.items()
+        ],
+    }
+    return json.dumps(header).encode(), data
+
+
+def load(like: Sampler, text: bytes, data: Array) -> State:
+    """Builds the whole new state beside the old one, so that a failure changes nothing.
+
+    `data` is used up: its memory is given back as it is copied.
+    """
+    header, arrays = _unpack(text, data)
+    old = like.store
+    held = header["written"] - header["oldest"]
+    if held > old.capacity:
+        fix = (
+            "restore into a buffer whose capacity is at least "
+            f"{held + -held % old.schema.num_envs:,}"
         )
-        size = sum(part.nbytes for part in parts)
-        chunks += [part.reshape(-1).view(np.uint8) for part in parts]
-        chunks.append(np.zeros(-size % _ALIGNMENT, np.uint8))
-        offset += size + len(chunks[-1])
-    text = json.dumps({"version": FORMAT_VERSION, **header, "arrays": entries})
-    return text.encode(), np.concatenate(chunks, out=aligned_empty((offset,), np.uint8))
+        raise refusal(
+            "setting",
+            f"room for {held:,} steps",
+            f"{old.capacity:,}",
+            fix,
+            (Field("capacity"),),
+            REFUSED,
+        )
+    conversions = _conversions(old.schema, header)
+    store = Store(old.schema, old.capacity, old.stacks, old.directory)
+    settings = header["capacity"], header["num_envs"], [Stack(*stack) for stack in header["stacks"]]
+    is_alike = settings == (old.capacity, old.schema.num_envs, old.stacks) and not any(conversions)
+    if is_alike and header["version"] == FORMAT_VERSION:
+        _copy_rings(store, header, arrays)
+    else:
+        _copy_steps(store, header, arrays, conversions)
+    _require_categories(store)
+
+    sampler = like.over(store)
+    sampler.random.bit_generator.state = header["random"]
+    if sampler.priorities and sampler.alpha is not None and header["alpha"]:
+        power = sampler.alpha / header["alpha"]
+        sampler.priorities.set_weights(arrays["window_starts"], arrays["weights"] ** power)
+        sampler.priorities.highest_weight = header["highest_weight"] ** power
+    return State(sampler, _tails(store, header), header["last_episode_taken"])
 
 
-def unpack(text: bytes, data: Array) -> tuple[dict[str, Any], dict[str, Array]]:
+def _unpack(text: bytes, data: Array) -> tuple[dict[str, Any], dict[str, Array]]:
     """The header, and the arrays by name as views of `data`."""
     header = json.loads(text)
-    if header["version"] != FORMAT_VERSION:
-        finding = (str(FORMAT_VERSION), str(header["version"]), "upgrade specbridge")
-        raise SpecMismatchError(Diff([Mismatch((Field("version"),), "format", *finding)]), REFUSED)
+    if header["version"] not in (1, FORMAT_VERSION):
+        finding = (f"at most {FORMAT_VERSION}", str(header["version"]), "upgrade specbridge")
+        raise refusal("format", *finding, (Field("version"),), REFUSED)
     arrays = {}
     for entry in header["arrays"]:
         count = math.prod(entry["shape"])
         flat = np.frombuffer(data, np.dtype(entry["dtype"]), count, entry["offset"])
         arrays[entry["name"]] = flat.reshape(entry["shape"])
-    return header, arrays
+    return version_1.migrate(header, arrays) if header["version"] == 1 else (header, arrays)
 
 
-def require_fit(
-    store: Store,
-    settings: Mapping[str, Any],
-    header: Mapping[str, Any],
-    arrays: Mapping[str, Array],
-) -> None:
-    """Refuses a checkpoint of a buffer with other settings, other leaves or other categories."""
-    found = [
-        Mismatch((Field(name),), "setting", str(own), str(saved), _SETTING_FIX.format(name, saved))
-        for name, own in settings.items()
-        if own != (saved := header["settings"].get(name))
-    ]
-    found += _leaf_mismatches(store, header["leaves"])
-    if not found:
-        found += _category_mismatches(store, arrays)
-    if found:
-        raise SpecMismatchError(Diff(found), REFUSED)
+def _saved_leaves(header: dict[str, Any]) -> dict[Path, Leaf]:
+    leaves = header["leaves"]
+    return {tuple(e["path"]): Leaf(tuple(e["shape"]), np.dtype(e["dtype"])) for e in leaves}
 
 
-_SETTING_FIX = "restore into a buffer whose {} is {}"
-_SPEC_FIX = "restore with the agent and the environment that the checkpoint was made with"
-
-
-def _leaf_mismatches(store: Store, saved_leaves: list[dict[str, Any]]) -> Iterator[Mismatch]:
-    layout = store.contract.coder.layout
-    saved = {tuple(e["path"]): Leaf(tuple(e["shape"]), np.dtype(e["dtype"])) for e in saved_leaves}
-    for path, leaf in zip(layout.paths, layout.leaves, strict=True):
-        if path not in saved:
-            yield Mismatch(path, "missing key", "a leaf", "nothing", _SPEC_FIX)
-            continue
-        for mismatch in ExactRule().compare(Leaf(leaf.shape, leaf.dtype), saved.pop(path)):
-            kind = "dtype" if mismatch.kind == "dtype" else "shape"
-            yield Mismatch(path, kind, mismatch.expected, mismatch.actual, _SPEC_FIX)
-    for field, *rest in saved:
-        yield Mismatch((Field(field), *rest), "extra key", "nothing", "a leaf", _SPEC_FIX)
-
-
-def _category_mismatches(store: Store, arrays: Mapping[str, Array]) -> Iterator[Mismatch]:
-    layout = store.contract.coder.layout
+def _conversions(schema: Schema, header: dict[str, Any]) -> list[Callable[[Array], Array] | None]:
+    """For each leaf, what makes saved values into the buffer's. Refuses leaves that differ more."""
+    layout, saved = schema.codec.layout, _saved_leaves(header)
+    routes = dict(
+        zip(schema.positions("observation"), schema.encoding.stages[-1].routes.leaves, strict=True)
+    )
+    conversions: list[Callable[[Array], Array] | None] = []
+    found = []
     for position, (path, leaf) in enumerate(zip(layout.paths, layout.leaves, strict=True)):
-        values = arrays.get(f"leaf{position}")
-        if leaf.is_discrete and values is not None:
-            try:
-                caster(leaf, values.shape[:2])(values)
-            except Misfit as misfit:
-                found = misfit.mismatch
-                yield Mismatch(path, found.kind, found.expected, found.actual, _SPEC_FIX)
+        old = saved.pop(path, None)
+        is_old_image = (
+            header["version"] == 1 and old is not None and position in routes and is_image(old)
+        )
+        if old is None:
+            found.append(Mismatch(path, "missing key", "a leaf", "nothing", _SPEC_FIX))
+        elif (
+            is_old_image
+            and old.dtype == leaf.dtype
+            and (turn := _turner(old, leaf, routes[position].form))
+        ):
+            conversions.append(turn)
+        elif old.shape != leaf.shape:
+            shapes = describe_shape(leaf.shape), describe_shape(old.shape)
+            found.append(Mismatch(path, "shape", *shapes, _SPEC_FIX))
+        elif old.dtype == leaf.dtype:
+            conversions.append(None)
+        elif not old.shape and {old.dtype.name, leaf.dtype.name} == {"uint8", "int32"}:
+            # Adapters show such a scalar differently under NumPy 1 and 2.
+            conversions.append(functools.partial(_recast, Codec(leaf, path, REFUSED)))
+        else:
+            found.append(Mismatch(path, "dtype", leaf.dtype.name, old.dtype.name, _SPEC_FIX))
+    found += [
+        Mismatch((Field(str(p[0])), *p[1:]), "extra key", "nothing", "a leaf", _SPEC_FIX)
+        for p in saved
+    ]
+    refuse_any(found, REFUSED)
+    return conversions
+
+
+def _recast(codec: Codec, values: Array) -> Array:
+    return codec.cast(values, values.shape[:1])[0]
+
+
+def _turner(old: Leaf, leaf: Leaf, form: Form) -> Callable[[Array], Array] | None:
+    """Version 1 kept images as the environment gave them, and not channels-last."""
+    if (*old.shape, 1) == leaf.shape:
+        return lambda images: images[..., None]
+    is_turned = (form is Form.STACK or old.shape != leaf.shape) and len(old.shape) > 2
+    if is_turned and channels_last_leaf(old).shape == leaf.shape:
+        return lambda images: channels_last(
+            images, old.shape, old.dtype, ArrayOperations((len(images),))
+        )
+    return None
+
+
+def _set_links(store: Store, header: dict[str, Any], arrays: dict[str, Array]) -> None:
+    store.start_at(header["base"])
+    store.links.oldest = store.links.written = header["oldest"]
+    store.links.append(len(arrays["codes"]), arrays["codes"], arrays["back"])
+    for column in store.columns:
+        name = stack_name(column.stack)
+        column.base = header.get("frames_base", header["base"])
+        column.extras = Extras(
+            arrays[f"{name}/extras"].copy(), arrays[f"{name}/extra_uses"], store.directory
+        )
+
+
+def _copy_rings(store: Store, header: dict[str, Any], arrays: dict[str, Array]) -> None:
+    _set_links(store, header, arrays)
+    for name, ring in store.arrays.items():
+        saved = arrays[name]
+        step = max(_CHUNK_BYTES // max(ring[0].nbytes, 1), 1)
+        for start in range(0, len(saved), step):
+            chunk = saved[start : start + step]
+            ring[start : start + len(chunk)] = chunk
+            if len(saved) > step:
+                release(chunk)
+
+
+def _copy_steps(
+    store: Store, header: dict[str, Any], arrays: dict[str, Array], conversions: Sequence[Any]
+) -> None:
+    """Adds the steps one stretch after another, to a store that is laid out in any other way."""
+    schema = store.schema
+    codec = Codec(
+        schema.codec.layout.pack([_saved_leaves(header)[p] for p in schema.codec.layout.paths])
+    )
+    saved_schema = dataclasses.replace(schema, codec=codec, num_envs=header["num_envs"])
+    stacks = [Stack(*stack) for stack in header["stacks"]]
+    saved = Store(saved_schema, header["capacity"], stacks, arrays=arrays)
+    _set_links(saved, header, arrays)
+    flags = arrays["codes"] & (BREAK | VOID | LOGGED)
+    if header["num_envs"] != schema.num_envs:
+        flags = flags | LOGGED
+    store.start_at(header["oldest"])
+    ids, step_bytes = (
+        saved.links.ids(),
+        sum(leaf.size * leaf.dtype.itemsize for leaf in codec.leaves),
+    )
+    step = max(_CHUNK_BYTES // step_bytes, 1)
+    for start in range(0, len(ids), step):
+        rows = slice(start, start + step)
+        values = [
+            convert(a) if convert else a
+            for convert, a in zip(conversions, saved.read(ids[rows]), strict=True)
+        ]
+        store.append(values, arrays["back"][rows], flags[rows])
+
+
+def _require_categories(store: Store) -> None:
+    """Refuses saved actions or discrete observations that the agent does not have."""
+    layout, ids = store.schema.codec.layout, store.links.ids()
+    for position, (path, leaf) in enumerate(zip(layout.paths, layout.leaves, strict=True)):
+        if leaf.is_discrete:
+            Codec(leaf, path, REFUSED).cast(store.read_leaf(position, ids), ids.shape)
+
+
+def _tails(store: Store, header: dict[str, Any]) -> list[Tail | None]:
+    schema, links = store.schema, store.links
+    if header["num_envs"] != schema.num_envs or not len(links):
+        return []
+    if header["tails"] is not None:
+        return [tail and Tail(*tail) for tail in header["tails"]]
+    # Version 1 had no tails, but its last row was the tail.
+    row = links.ids()[-schema.num_envs :]
+    observation = digest([store.read_leaf(i, row) for i in schema.positions("observation")])
+    return [Tail(int(row[0]), observation, -1 if header["awaited"] == "" else header["awaited"])]

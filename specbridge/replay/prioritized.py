@@ -1,34 +1,34 @@
 """The local buffer that samples by priority."""
 
 import functools
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from specbridge.convert.casting import Caster, caster
-from specbridge.convert.leaf import Array, Leaf
-from specbridge.convert.misfit import Misfit
-from specbridge.mismatch.refusals import refusal
+from specbridge._core.codec import Codec
+from specbridge._core.leaf import Array, Leaf
+from specbridge._tf import tf
+from specbridge._tf.graph import unconverted
+from specbridge._tf.tensors import to_tensor
 from specbridge.replay.buffer import require_length
 from specbridge.replay.local import UniformBuffer
-from specbridge.replay.store import Store
-from specbridge.replay.sum_tree import PrioritizedWindows
-from specbridge.replay.windows import Windows
-from specbridge.runtime import tf, to_tensor, unconverted
 
 
 class PrioritizedBuffer(UniformBuffer):
     """The same store, with windows of one length that are sampled in proportion to priority."""
 
-    def __init__(self, store: Store, seed: int | None, length: int, alpha: float) -> None:
-        super().__init__(store, seed, length)
-        self._window_length, self._alpha = length, alpha
-        self._indexes = {length: PrioritizedWindows(store, length, alpha)}
-
     @unconverted
     def update_priorities(self, ids: Any, priorities: Any) -> None:
-        """Sets one priority, from 0 up, for each of `info.ids`. Overwritten windows are skipped."""
+        """Sets the priority of each window. Those that have been overwritten are skipped.
+
+        Args:
+            ids: `info.ids` of a sample.
+            priorities: a number from 0 up for each. For a recurrent agent, also a row of them,
+                of which the greatest counts.
+
+        Raises:
+            SpecMismatchError: one is negative or not finite. Then none is set.
+        """
         self._call(lambda buffer, *arrays: buffer._update(*arrays), [], [ids, priorities])
 
     @unconverted
@@ -45,45 +45,27 @@ class PrioritizedBuffer(UniformBuffer):
         ids = np.asarray(ids)
         if not ids.size:
             return []
-        cast_ids, cast_priorities = _update_casters(ids.size)
-        try:
-            ids, priorities = cast_ids(ids), cast_priorities(priorities)
-            with self._lock:
-                self._windows(self._window_length).update(ids, priorities)
-        except Misfit as misfit:
-            raise refusal(misfit, "update_priorities takes one per window, and set none.") from None
+        priorities = np.asarray(priorities)
+        if (
+            self._schema.rule.train_length is None
+            and priorities.shape[:1] == ids.shape
+            and priorities.ndim == 2
+        ):
+            # A recurrent agent has an error for each step. A negative one is kept, to be refused.
+            least = priorities.min(axis=1)
+            priorities = np.where(least < 0, least, priorities.max(axis=1))
+        ids, priorities = _update_codec(ids.size).cast({"ids": ids, "priorities": priorities})
+        with self._lock:
+            assert self._sampler.priorities is not None
+            self._sampler.priorities.update(ids, priorities)
         return []
 
-    def _windows(self, length: int) -> PrioritizedWindows:
-        windows = self._indexes[self._window_length]
-        assert isinstance(windows, PrioritizedWindows)
-        return windows
-
     def _check_length(self, length: int | None) -> None:
-        require_length(length, self._window_length, "make_prioritized_buffer")
-
-    def _settings(self) -> dict[str, Any]:
-        return super()._settings() | {
-            "sampling": "prioritized",
-            "alpha": self._alpha,
-            "num_steps": self._window_length,
-            "train_sequence_length": self._contract.train_length,
-        }
-
-    def _export_sampling(self) -> dict[str, list[Array]]:
-        windows = self._windows(self._window_length)
-        return {
-            "weights": [windows.export()],
-            "highest_weight": [np.array([windows.highest_weight])],
-        }
-
-    def _load_sampling(self, store: Store, arrays: Mapping[str, Array]) -> dict[int, Windows]:
-        windows = PrioritizedWindows(store, self._window_length, self._alpha)
-        windows.load(arrays["weights"], arrays["highest_weight"].item())
-        return {self._window_length: windows}
+        require_length(length, self._sampler.length, "make_prioritized_buffer")
 
 
 @functools.lru_cache(maxsize=16)
-def _update_casters(count: int) -> tuple[Caster, Caster]:
+def _update_codec(count: int) -> Codec:
     ids, priorities = (Leaf((count,), np.dtype(dtype)) for dtype in (np.int64, np.float64))
-    return caster(ids, path=("ids",)), caster(priorities, path=("priorities",))
+    context = "update_priorities takes one per window, and set none."
+    return Codec({"ids": ids, "priorities": priorities}, (), context)

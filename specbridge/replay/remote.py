@@ -1,194 +1,222 @@
 """Replay shared between processes and machines, through a Reverb server that the user starts."""
 
-import collections
-import concurrent.futures
+import contextlib
 import math
-import threading
-import time
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from specbridge.convert.leaf import Array, Leaf
-from specbridge.convert.misfit import Mismatch
-from specbridge.convert.nests import map_with_path
-from specbridge.convert.paths import quote
+from specbridge._core.arguments import whole_number
+from specbridge._core.errors import SpecMismatchError, refusal, refuse_any
+from specbridge._core.leaf import Array, Leaf
+from specbridge._core.nests import map_with_path
+from specbridge._core.paths import quote
+from specbridge._core.walk import find_mismatches
+from specbridge._tf import tf, tf_agents
+from specbridge.encoding.agents import Idle
+from specbridge.encoding.encoding import Encoding
+from specbridge.envs import sources
+from specbridge.envs.journal import digest
 from specbridge.mismatch.diffing import as_parts
-from specbridge.mismatch.report import Diff, SpecMismatchError
 from specbridge.mismatch.rules import ShapeAndDtypeRule
-from specbridge.mismatch.walk import find_mismatches
 from specbridge.replay.buffer import Buffer, require_length
-from specbridge.replay.contract import Contract, collect_data_spec, fixed_window_length, positive
-from specbridge.replay.windows import NotEnoughDataError, sound_starts
-from specbridge.runtime import tf
+from specbridge.replay.connection import Connection, import_reverb
+from specbridge.replay.fitting import collect_data_spec, fixed_window_length, schema_for
+from specbridge.replay.links import Links
+from specbridge.replay.schema import Schema
+
+if TYPE_CHECKING:
+    import reverb
 
 DEFAULT_TABLE = "specbridge"
-_POLL_SECONDS = 0.05
-
-
-def _import_reverb() -> Any:
-    try:
-        import reverb
-    except ModuleNotFoundError as error:
-        raise ImportError(
-            'Reverb is not installed. In a checkout of specbridge, run: pip install ".[reverb]" '
-            "(on Linux, with Python 3.10 or 3.11)."
-        ) from error
-    return reverb
+# Steps are remembered for this many windows' time, for environments that take turns.
+_KEPT_WINDOWS = 4
+_CHUNK_BYTES = 512
+_FIX = "make the table with specbridge.make_reverb_table(agent)"
 
 
 def make_reverb_table(
-    agent: Any, *, name: str = DEFAULT_TABLE, capacity: int = 100_000, num_steps: int | None = None
-) -> Any:
-    """A uniform, first-in first-out `reverb.Table` of up to `capacity` of the agent's windows.
+    agent: tf_agents.agents.TFAgent,
+    *,
+    name: str = DEFAULT_TABLE,
+    capacity: int = 100_000,
+    num_steps: int | None = None,
+) -> "reverb.Table":
+    """Makes a uniform, first-in first-out table of the agent's windows, for a `reverb.Server`.
 
-    Its signature is `agent.collect_data_spec` with a time axis of `num_steps`, which defaults to
-    the agent's `train_sequence_length`, or to 1 where it has none.
+    Args:
+        agent: its `collect_data_spec`, with a time axis, is the table's signature.
+        name: the table's.
+        capacity: in windows.
+        num_steps: the length of every window. It defaults to the agent's `train_sequence_length`,
+            and to 1 for a bandit or behavioural cloning.
+
+    Returns:
+        The table.
+
+    Raises:
+        ImportError: Reverb is not installed.
+        ValueError: the agent trains on sequences, and `num_steps` is missing.
+
+    Example:
+        >>> sb.make_reverb_table(agent, capacity=500).info.max_size
+        500
     """
-    reverb, spec = _import_reverb(), collect_data_spec(agent)
+    reverb, spec = import_reverb(), collect_data_spec(agent)
     length = fixed_window_length(agent, num_steps)
     return reverb.Table(
         name,
         sampler=reverb.selectors.Uniform(),
         remover=reverb.selectors.Fifo(),
-        max_size=positive("capacity", capacity),
+        max_size=whole_number("capacity", capacity),
         rate_limiter=reverb.rate_limiters.MinSize(1),
         signature=map_with_path(lambda _, s: tf.TensorSpec((length, *s.shape), s.dtype), spec),
     )
 
 
 def make_reverb_buffer(
-    agent: Any, env: Any, address: str, *, table: str = DEFAULT_TABLE, timeout: float = 10.0
+    agent: tf_agents.agents.TFAgent,
+    env: "sources.AnyEnv | Encoding",
+    address: str,
+    *,
+    table: str = DEFAULT_TABLE,
+    timeout: float = 10.0,
 ) -> "ReverbBuffer":
-    """A buffer over a table of the server at `address` ("host:port"), for collectors and learners.
+    """Makes a buffer over a table of a running server, for collectors and for learners.
 
-    A call that gets no answer, or no data, within `timeout` seconds raises an error.
+    Args:
+        agent, env: as for `make_replay_buffer`.
+        address: the server's, as "host:port".
+        table: the table's name.
+        timeout: seconds after which a call that gets no answer, or no data, raises an error.
+
+    Returns:
+        A `ReplayBuffer` with `add_batch`, `sample` and `as_dataset`.
+
+    Raises:
+        ConnectionError: the server does not answer.
+        SpecMismatchError: the agent does not fit `env`, or the table's signature.
+
+    Example:
+        >>> import reverb
+        >>> server = reverb.Server([sb.make_reverb_table(agent)])
+        >>> int(sb.make_reverb_buffer(agent, env, f"localhost:{server.port}").num_frames())
+        0
+        >>> server.stop()
     """
     if not 0 < timeout < math.inf:
         raise ValueError(f"timeout must be a positive number of seconds, not {quote(timeout)}.")
-    connection = _Connection(address, table, timeout)
-    return ReverbBuffer(Contract(agent, env), connection)
-
-
-class _Connection:
-    """A table of a server, with a time limit on every call: Reverb's own wait for ever."""
-
-    def __init__(self, address: str, table: str, timeout: float) -> None:
-        self.reverb = _import_reverb()
-        self.client = self.reverb.Client(address)
-        self.address, self.table, self.timeout = address, table, timeout
-
-    def table_info(self) -> Any:
-        try:
-            tables = self.client.server_info(timeout=math.ceil(self.timeout))
-        except self.reverb.errors.DeadlineExceededError:
-            self.fail()
-        if self.table not in tables:
-            raise ValueError(
-                f"The server at {self.address} has no table {quote(self.table)}. "
-                f"Pass one of {sorted(tables)} as table=."
-            )
-        return tables[self.table]
-
-    def wait_for_data(self) -> None:
-        deadline = time.monotonic() + self.timeout
-        while self.table_info().current_size == 0:
-            if time.monotonic() > deadline:
-                raise NotEnoughDataError(
-                    f"Table {quote(self.table)} has 0 windows after {self.timeout:g} s, and a "
-                    "sample needs 1. Start a collector first, or pass a longer timeout."
-                )
-            time.sleep(_POLL_SECONDS)
-
-    def sample(self, count: int) -> list[tuple[Array, ...]]:
-        """Keys, probabilities, three more fields of the sample's info, and then the leaves."""
-        # Client.sample is this with a buffer of 1, which costs a round trip for every item.
-        sampler = self.client._client.NewSampler(self.table, count, count)
-        return list(zip(*(sampler.GetNextTrajectory() for _ in range(count)), strict=True))
-
-    def within_limit(self, call: Callable[[], Any]) -> Any:
-        """Runs a call that has no time limit of its own on a thread that can be left behind."""
-        outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()
-
-        def run() -> None:
-            try:
-                outcome.set_result(call())
-            except Exception as error:
-                outcome.set_exception(error)
-
-        threading.Thread(target=run, daemon=True).start()
-        try:
-            return outcome.result(self.timeout)
-        except concurrent.futures.TimeoutError:
-            self.fail()
-
-    def fail(self) -> NoReturn:
-        raise ConnectionError(
-            f"The Reverb server at {self.address} did not answer within {self.timeout:g} s. "
-            "Check that it is running at that host and port, or pass a longer timeout."
-        ) from None
+    return ReverbBuffer(schema_for(agent, env), env, Connection(address, table, timeout))
 
 
 class ReverbBuffer(Buffer):
-    """Each item of the table is one sound window of one environment. `num_frames` counts them."""
+    """Each item of the table is one sound window of one environment. `num_frames` counts them.
 
-    def __init__(self, contract: Contract, connection: _Connection) -> None:
+    `make_reverb_buffer` makes one.
+    """
+
+    def __init__(self, schema: Schema, env: Any, connection: Connection) -> None:
         info = connection.table_info()
-        self._window_length = _checked_length(contract, info.signature)
-        super().__init__(contract, info.max_size, self._window_length)
+        self._window_length = _checked_length(schema, info.signature)
+        super().__init__(schema, env, info.max_size, self._window_length)
         self._connection = connection
-        self._writers: list[Any] = []
-        self._recent: collections.deque[list[Array]] = collections.deque(maxlen=self._window_length)
+        self._links = Links(_KEPT_WINDOWS * (self._window_length or 1) * schema.num_envs)
+        self._cells: list[Any] = [None] * self._links.capacity  # The writer's handle of each step.
+        self._writer: Any = None
+        self._unconfirmed: int | None = None  # The digest of a row that the server may yet take.
 
-    def _write(self, arrays: Sequence[Array], follows_gap: bool) -> None:
-        connection, length = self._connection, self._window_length
-        if not self._writers:
-            self._writers = [self._new_writer() for _ in range(self._contract.num_envs)]
-        markers = [arrays[position].copy() for position in self._contract.marker_positions]
-        self._recent.append([*markers, np.array([follows_gap])])
-        is_sound = np.zeros(len(self._writers), bool)
-        if len(self._recent) == length:
-            by_row = [np.array(column) for column in zip(*self._recent, strict=True)]
-            (is_sound,) = sound_starts(by_row, length, length == self._contract.train_length)
-        for env, writer in enumerate(self._writers):
-            writer.append([array[env, ...] for array in arrays])
-            if is_sound[env]:
-                writer.create_item(connection.table, 1.0, [c[-length:] for c in writer.history])
+    def _write(self, arrays: Sequence[Array]) -> None:
+        if self._window_length is None:
+            raise ValueError(f"The table does not say how long its windows are; {_FIX}.")
+        if self._writer is None:
+            self._writer = self._new_writer()
+        if self._unconfirmed is not None:
+            self._connection.flush(self._writer)
+            is_sent_again, self._unconfirmed = self._unconfirmed == digest(arrays), None
+            if is_sent_again:
+                return
+        self._neighbours.add(arrays, self._links, self._send)
         # Waiting for the server each time means that a collector that dies has lost nothing.
         try:
-            for writer in self._writers:
-                writer.flush(timeout_ms=math.ceil(connection.timeout * 1000))
-        except connection.reverb.errors.DeadlineExceededError:
-            connection.fail()
+            self._connection.flush(self._writer)
+        except BaseException:
+            self._unconfirmed = digest(arrays)
+            raise
+
+    def _note_refusal(self, items: Any) -> None:
+        # A row that the writer still holds is not lost.
+        if self._unconfirmed is None or self._unconfirmed != self._digest_of(items):
+            super()._note_refusal(items)
+
+    def _digest_of(self, items: Any) -> int | None:
+        with contextlib.suppress(SpecMismatchError):
+            return digest(self._cast(items))
+        return None
+
+    def _send(self, arrays: Sequence[Array], back: Any, flags: Any) -> None:
+        # Reverb's Python wrapper takes several times as long as the writer within it.
+        links, writer, length = self._links, self._writer._writer, self._window_length or 1
+        first, count = links.written, self._schema.num_envs
+        for env in range(count):
+            self._cells[(first + env) % links.capacity] = writer.Append(
+                [a[env, ...] for a in arrays]
+            )
+        links.make_room(count)
+        links.append(count, self._schema.codes(arrays, flags), back)
+        for step in range(first, first + count):
+            if self._schema.rule.judge(links, step, length)[1]:
+                cells = []
+                for _ in range(length):
+                    cells.append(self._cells[step % links.capacity])
+                    step -= links.back.item(step % links.capacity)
+                columns = [list(column) for column in zip(*reversed(cells), strict=True)]
+                writer.CreateItem(self._connection.table, 1.0, columns, [False] * len(columns))
 
     def _new_writer(self) -> Any:
         # Reverb's own validation would repeat ours, and waits for the server without a limit.
-        length = self._window_length
-        writer = self._connection.client.trajectory_writer(length, validate_items=False)
-        for position in range(len(self._layout.leaves)):
-            writer.configure((position,), num_keep_alive_refs=length, max_chunk_length=1)
+        kept = self._links.capacity
+        writer = self._connection.client.trajectory_writer(kept, validate_items=False)
+        options = self._connection.reverb.pybind.ConstantChunkerOptions
+        for position, leaf in enumerate(self._schema.codec.leaves):
+            # A sample brings whole chunks with it, so only small leaves share one across a row.
+            steps = max(
+                min(_CHUNK_BYTES // max(leaf.size * leaf.dtype.itemsize, 1), self._schema.num_envs),
+                1,
+            )
+            writer._writer.ConfigureChunker(position, options(steps, kept))
         return writer
 
     def _draw(self, count: int, length: int | None) -> tuple[list[Array], Array, Any]:
-        connection = self._connection
-        connection.wait_for_data()
-        keys, probabilities, *columns = connection.within_limit(lambda: connection.sample(count))
+        items = self._connection.sample(count)
+        keys, probabilities, *columns = zip(*items, strict=True)
+        columns = columns[-len(self._layout.leaves) :]
+        found = {len(step_types) for step_types in columns[0]}
+        if length is not None and found != {length}:
+            fix = f"pass num_steps={max(found)}, or write windows of {length}"
+            raise refusal(
+                "outer axis",
+                f"windows of {length} steps",
+                f"windows of {max(found - {length})}",
+                fix,
+            )
         ids = np.array(keys, np.uint64).view(np.int64)
-        arrays = [np.array(column) for column in columns[-len(self._layout.leaves) :]]
-        return [array[:, 0] for array in arrays] if length is None else arrays, ids, probabilities
+        arrays = [
+            np.array(column if length else [item[0] for item in column]) for column in columns
+        ]
+        return arrays, ids, probabilities
 
     def _check_length(self, length: int | None) -> None:
-        require_length(length, self._window_length, "make_reverb_table")
+        if self._window_length is not None:
+            require_length(length, self._window_length, "make_reverb_table")
 
     def _count(self) -> int:
         return int(self._connection.table_info().current_size)
 
     def _empty(self) -> None:
-        connection = self._connection
         with self._lock:
-            connection.within_limit(lambda: connection.client.reset(connection.table))
-            self._recent.clear()
+            self._connection.clear()
+            self._links.oldest = self._links.written
 
     def _gather_all(self) -> NoReturn:
         raise NotImplementedError("A Reverb table has no order to read it in; sample from it.")
@@ -197,19 +225,15 @@ class ReverbBuffer(Buffer):
         self._gather_all()
 
 
-def _checked_length(contract: Contract, signature: Any) -> int:
-    """The length of the table's windows. Refuses a signature that does not fit the agent."""
-    fix = "make the table with specbridge.make_reverb_table(agent)"
-    found = [Mismatch((), "signature", "a table with a signature", "none", fix)]
-    if signature is not None:
-        table = as_parts(signature)
-        first = getattr(table, "step_type", None)
-        declared = first.shape[0] if isinstance(first, Leaf) and first.shape else None
-        length = int(declared or contract.train_length or 1)
-        # Windows of another length are of no use to an agent that has one of its own.
-        rule = ShapeAndDtypeRule((contract.train_length or length,))
-        found = find_mismatches(as_parts(contract.data_spec), table, rule)
-        if not found:
-            return length
-    mismatches = (Mismatch(m.path, m.kind, m.expected, m.actual, fix) for m in found)
-    raise SpecMismatchError(Diff(mismatches), "The table's signature does not fit the agent.")
+def _checked_length(schema: Schema, signature: Any) -> int | None:
+    """The length of the table's windows, if it is known. Refuses a signature that does not fit."""
+    context, own = "The table's signature does not fit the agent.", schema.rule.train_length
+    if signature is None:
+        raise refusal("signature", "a table with a signature", "none", _FIX, (), context)
+    table = as_parts(signature)
+    first = getattr(table, "step_type", None)
+    declared = first.shape[0] if isinstance(first, Leaf) and first.shape else None
+    # Windows of another length are of no use to an agent that has one of its own.
+    rule = ShapeAndDtypeRule((own or declared,))
+    refuse_any(find_mismatches(as_parts(schema.data_spec), table, rule), context, _FIX)
+    return declared or own or (1 if schema.rule.idle is Idle.NOWHERE else None)

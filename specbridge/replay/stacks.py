@@ -1,124 +1,118 @@
 """Stores stacked observations one frame a step, and rebuilds the stacks exactly."""
 
-from collections.abc import Mapping
-from typing import Any
+import collections
+import pathlib
 
 import numpy as np
+import xxhash
 
-from specbridge.convert.casting import at_index, first_index
-from specbridge.convert.leaf import Array, Leaf
-from specbridge.convert.misfit import Misfit
-from specbridge.convert.paths import Path
+from specbridge._core.leaf import Array
+from specbridge.replay.memory import allocate
+from specbridge.replay.stack_layout import Stack
 
-_FIX = (
-    "make gymnasium.wrappers.FrameStackObservation(env, {depth}) the last wrapper "
-    "that changes observations, or leave out frame_stack"
-)
+
+class Extras:
+    """The frames that no step brought, such as padding. Equal ones are kept once."""
+
+    def __init__(self, frames: Array, last_uses: Array, directory: pathlib.Path | None) -> None:
+        self.frames, self._directory = frames, directory
+        # The index and the last use of each frame by its content, least recently used first.
+        self._uses = collections.OrderedDict(
+            (xxhash.xxh3_128_digest(frames[index].data), (index, int(last_uses[index])))
+            for index in np.argsort(last_uses).tolist()
+        )
+        self._count = len(frames)
+
+    def keep(self, frame: Array, step: int, oldest_needed: int) -> int:
+        """The index of this frame, which `step` uses."""
+        content = xxhash.xxh3_128_digest(np.ascontiguousarray(frame).data)
+        index: int
+        if content in self._uses:
+            index = self._uses[content][0]
+        elif self._uses and next(iter(self._uses.values()))[1] < oldest_needed:
+            index = self._uses.popitem(last=False)[1][0]
+        else:
+            index, self._count = self._count, self._count + 1
+            if index == len(self.frames):
+                larger = allocate((2 * index + 1, len(frame)), frame.dtype, self._directory)
+                larger[:index] = self.frames
+                self.frames = larger
+        self.frames[index] = frame
+        self._uses[content] = index, step
+        self._uses.move_to_end(content)
+        return index
+
+    def export(self) -> tuple[Array, Array]:
+        last_uses = np.zeros(self._count, np.int64)
+        for index, step in self._uses.values():
+            last_uses[index] = step
+        return self.frames[: self._count], last_uses
 
 
 class StackedColumn:
-    """One leaf's newest frames, and for each step a reference to each frame of its stack.
+    """One stack's newest frames, and for each step a reference to each frame of its stack.
 
-    A reference from 0 up is the id of the step that brought the frame. A negative one names an
-    extra: a frame that no step brought, such as padding. Equal extras are kept once.
+    A reference from 0 up is the id of the step that brought the frame, and -1 - i is extra i.
+    The ring is longer than the store's, since the oldest step needs frames from before it.
     """
 
-    def __init__(self, leaf: Leaf, path: Path, depth: int, rows: int, num_envs: int) -> None:
-        self._path, self._depth, self._num_envs = path, depth, num_envs
-        # The oldest step still needs the frames of the `depth - 1` steps before it.
-        self._rows = rows + depth - 1
-        self._frames = np.zeros((self._rows * num_envs, *leaf.shape[1:]), leaf.dtype)
-        self._references = np.zeros((self._rows * num_envs, depth), np.int64)
-        self._extras: dict[int, Array] = {}
-        self._extra_uses: dict[bytes, tuple[int, int]] = {}  # (reference, last row), oldest first.
-        self._next_extra = -1
-        self._newest: Array | None = None
+    def __init__(
+        self, stack: Stack, frames: Array, references: Array, extras: Extras, base: int
+    ) -> None:
+        self.stack, self.frames, self.references, self.extras = stack, frames, references, extras
+        self.base = base  # The id whose slot is 0.
 
-    @staticmethod
-    def bytes_per_step(leaf: Leaf, path: Path, depth: int) -> int:
-        """The memory that a step takes. Refuses a leaf that cannot be a stack of `depth`."""
-        if leaf.shape[:1] != (depth,):
-            expected = f"a first axis of {depth} frames"
-            raise Misfit(
-                "frame stack", expected, f"shape {leaf.shape}", _FIX.format(depth=depth), path
-            )
-        return leaf.size // depth * leaf.dtype.itemsize + 8 * depth
+    def split(self, flat: Array) -> Array:
+        """Flattened leaves as [step, depth, frame]."""
+        _, start, before, depth, after = self.stack
+        stacks = flat[:, start : self.stack.stop].reshape(len(flat), before, depth, after)
+        return stacks.swapaxes(1, 2).reshape(len(flat), depth, before * after)
 
-    def check(self, stacks: Array, may_start: Array) -> Array:
-        """Which stacks go on from the previous ones. Refuses one that must and does not."""
-        if self._newest is None:
-            return np.zeros(len(stacks), bool)
-        goes_on: Array = (
-            (stacks[:, :-1] == self._newest[:, 1:]).reshape(len(stacks), -1).all(axis=1)
-        )
-        if not (goes_on | may_start).all():
-            expected = "the previous observation, moved on by one frame"
-            found = "other frames" + at_index(first_index(~(goes_on | may_start)))
-            raise Misfit("frame stack", expected, found, _FIX.format(depth=self._depth), self._path)
-        return goes_on
+    def moves_on(self, stacks: Array, first: int, previous: Array, candidates: Array) -> Array:
+        """Which `candidates`, of the steps from `first` on, are their predecessors plus a frame."""
+        moves_on = candidates.copy()
+        stored, new = candidates & (previous < first), candidates & (previous >= first)
+        if stored.any():
+            earlier = self._take(self._references_of(previous[stored])[:, 1:])
+            moves_on[stored] = (stacks[stored, :-1] == earlier).all(axis=(1, 2))
+        if new.any():
+            moves_on[new] = (stacks[new, :-1] == stacks[previous[new] - first, 1:]).all(axis=(1, 2))
+        return moves_on
 
-    def write(self, row: int, stacks: Array, goes_on: Array) -> None:
-        slots, previous = self._slots(row), self._slots(row - 1)
-        self._frames[slots] = stacks[:, -1]
-        references = self._references[slots]
-        references[:, :-1] = self._references[previous, 1:]
-        references[:, -1] = np.arange(row * self._num_envs, (row + 1) * self._num_envs)
-        for env in (~goes_on).nonzero()[0]:
-            newest = stacks[env, -1].tobytes()
-            for place, frame in enumerate(stacks[env, :-1]):
-                repeats = frame.tobytes() == newest
-                references[env, place] = references[env, -1] if repeats else self._extra(frame, row)
-        self._newest = stacks.copy()
+    def write(
+        self, stacks: Array, first: int, previous: Array, moves_on: Array, oldest_needed: int
+    ) -> None:
+        ids = np.arange(first, first + len(stacks))
+        slots = self._slots(ids)
+        self.frames[slots], self.references[slots, -1] = stacks[:, -1], ids
+        for row in np.flatnonzero(~moves_on).tolist():
+            for place, frame in enumerate(stacks[row, :-1]):
+                repeats = np.array_equal(frame, stacks[row, -1])
+                step = first + row
+                self.references[slots[row], place] = (
+                    step if repeats else -1 - self.extras.keep(frame, step, oldest_needed)
+                )
+        own, earlier = slots[moves_on], self._slots(previous[moves_on])
+        # From the newest frame back, since a predecessor may be among these very steps.
+        for place in reversed(range(self.stack.depth - 1)):
+            self.references[own, place] = self.references[earlier, place + 1]
 
-    def read(self, ids: Array) -> Array:
-        references = self._references.take(ids % len(self._frames), axis=0)
-        stacks: Array = self._frames.take(references % len(self._frames), axis=0)
-        if references.size and references.min() < 0:
-            for reference in np.unique(references[references < 0]).tolist():
-                stacks[references == reference] = self._extras[reference]
-        return stacks
+    def read_into(self, flat: Array, ids: Array) -> None:
+        _, start, before, depth, after = self.stack
+        stacks = flat[:, start : self.stack.stop].reshape(len(flat), before, depth, after)
+        references = self._references_of(ids)
+        for place in range(depth):
+            stacks[:, :, place] = self._take(references[:, place]).reshape(len(flat), before, after)
 
-    def export(self, oldest: int, written: int) -> dict[str, Array]:
-        """The arrays that hold rows `oldest` up to `written`, by name."""
-        slots = self._needed_slots(oldest, written)
-        extras = np.array(list(self._extras.values()), self._frames.dtype)
-        return {
-            "frames": self._frames.take(slots, axis=0),
-            "references": self._references.take(slots, axis=0),
-            "extras": extras.reshape(len(extras), *self._frames.shape[1:]),
-            "extra_references": np.array(list(self._extras), np.int64),
-        }
+    def _slots(self, ids: Array) -> Array:
+        slots: Array = (ids - self.base) % len(self.frames)
+        return slots
 
-    def load(self, arrays: Mapping[str, Any], oldest: int, written: int) -> None:
-        """Fills a new column with what `export` gave."""
-        slots = self._needed_slots(oldest, written)
-        self._frames[slots], self._references[slots] = arrays["frames"], arrays["references"]
-        for reference, frame in zip(
-            arrays["extra_references"].tolist(), arrays["extras"], strict=True
-        ):
-            self._extras[reference] = frame.copy()
-            self._extra_uses[frame.tobytes()] = reference, written
-        self._next_extra = min(self._extras, default=0) - 1
-        if written > oldest:
-            self._newest = self.read(
-                np.arange((written - 1) * self._num_envs, written * self._num_envs)
-            )
+    def _references_of(self, ids: Array) -> Array:
+        return self.references.take(self._slots(ids), axis=0)
 
-    def _slots(self, row: int) -> slice:
-        start = row % self._rows * self._num_envs
-        return slice(start, start + self._num_envs)
-
-    def _needed_slots(self, oldest: int, written: int) -> Array:
-        first = max(oldest - self._depth + 1, 0) if written > oldest else written
-        return np.arange(first * self._num_envs, written * self._num_envs) % len(self._frames)
-
-    def _extra(self, frame: Array, row: int) -> int:
-        content = frame.tobytes()
-        reference, _ = self._extra_uses.pop(content, (self._next_extra, row))
-        self._extra_uses[content] = reference, row
-        if reference == self._next_extra:
-            self._next_extra -= 1
-            self._extras[reference] = frame.copy()
-            while (stalest := next(iter(self._extra_uses.items())))[1][1] < row - self._rows:
-                del self._extras[self._extra_uses.pop(stalest[0])[0]]
-        return reference
+    def _take(self, references: Array) -> Array:
+        frames = self.frames.take(self._slots(references), axis=0)
+        if (are_extras := references < 0).any():
+            frames[are_extras] = self.extras.frames[-1 - references[are_extras]]
+        return frames

@@ -1,178 +1,185 @@
-"""A ring of frames, with one preallocated array for each leaf.
+"""A ring of steps, with one preallocated array for each leaf."""
 
-A row holds one frame of each environment. Rows are numbered for ever, so the id of a frame,
-`row * num_envs + env`, is never used again; its slot in the ring is `id % capacity`.
-"""
-
-import functools
-from collections.abc import Mapping, Sequence
+import math
+import pathlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import psutil
 
-from specbridge.convert.leaf import Array
-from specbridge.convert.sources import FIRST
-from specbridge.replay.contract import Contract
-from specbridge.replay.stacks import StackedColumn
-from specbridge.runtime import LARGE_BYTES, aligned_empty
+from specbridge._core.arguments import FIRST
+from specbridge._core.casting import at_index, first_index
+from specbridge._core.errors import refusal
+from specbridge._core.leaf import Array, Shape
+from specbridge.replay.arena import Arena
+from specbridge.replay.links import Facts, Links, ring_slots
+from specbridge.replay.memory import allocate, require_space
+from specbridge.replay.schema import Schema
+from specbridge.replay.stack_layout import NO_STACKS, STACK_FIX, Stack
+from specbridge.replay.stacks import Extras, StackedColumn
 
-# For the index of windows and the priorities.
-_BOOKKEEPING_BYTES_PER_FRAME = 32
+# For the links, the index of windows and the priorities.
+_INDEX_BYTES_PER_STEP = 48
+# From this many elements on, a sample is aligned, so that a graph takes it without a copy.
+_LARGE_SIZE = 1 << 17
 
 
 class Store:
-    """Holds rows `oldest` up to `written`. It has no lock of its own."""
+    """The values of the steps that `links` holds. It has no lock of its own.
 
-    def __init__(self, contract: Contract, rows: int, frame_stack: int | None) -> None:
-        self.contract, self.rows, self.frame_stack = contract, rows, frame_stack
-        self.num_envs = num_envs = contract.num_envs
-        self.capacity = rows * num_envs
-        self.oldest = self.written = 0
-        leaves, paths = contract.coder.leaves, contract.coder.layout.paths
-        depth = frame_stack or 1
-        stacked = contract.stackable_positions if frame_stack else []
-        plain = [position for position in range(len(leaves)) if position not in stacked]
-        _require_memory(
-            self.capacity,
-            sum(leaves[i].size * leaves[i].dtype.itemsize for i in plain)
-            + sum(StackedColumn.bytes_per_step(leaves[i], paths[i], depth) for i in stacked),
+    `arrays` holds every ring by name. The step with id `base` has slot 0, so until a ring wraps
+    its steps are at its front.
+    """
+
+    def __init__(
+        self,
+        schema: Schema,
+        capacity: int,
+        stacks: Sequence[Stack] = (),
+        directory: pathlib.Path | None = None,
+        arrays: dict[str, Array] | None = None,
+    ) -> None:
+        self.schema, self.capacity, self.directory = schema, capacity, directory
+        self.stacks = list(stacks)
+        # A stack's frames come from this many steps back at most.
+        self._reach = max((stack.depth - 1 for stack in stacks), default=0) * schema.num_envs
+        self.arena = Arena(self._ring_shapes(), directory) if arrays is None else None
+        if self.arena is not None:
+            require_space(capacity, self.arena.nbytes // capacity, _INDEX_BYTES_PER_STEP, directory)
+        self.links, self.base = Links(capacity), 0
+        self.arrays = self.arena.allocate() if self.arena is not None else arrays or {}
+        self.columns = [self._column(stack) for stack in self.stacks]
+        self._bind()
+
+    def _ring_shapes(self) -> dict[str, tuple[Shape, Any]]:
+        shapes: dict[str, tuple[Shape, Any]] = {}
+        for position, leaf in enumerate(self.schema.codec.leaves):
+            own = [stack for stack in self.stacks if stack.position == position]
+            rest = (len(self._unstacked(position)),) if own else leaf.shape
+            shapes[f"leaf{position}"] = (self.capacity, *rest), leaf.dtype
+            for stack in own:
+                size = self.capacity + self._reach
+                shapes[f"{stack_name(stack)}/frames"] = (
+                    (size, stack.before * stack.after),
+                    leaf.dtype,
+                )
+                shapes[f"{stack_name(stack)}/references"] = (size, stack.depth), np.int64
+        return shapes
+
+    def _unstacked(self, position: int) -> Array:
+        """The entries of a flattened leaf that belong to no stack."""
+        is_free = np.ones(self.schema.codec.leaves[position].size, bool)
+        for stack in self.stacks:
+            is_free[stack.start : stack.stop] &= stack.position != position
+        return np.flatnonzero(is_free)
+
+    def _column(self, stack: Stack) -> StackedColumn:
+        frames, references = (
+            self.arrays[f"{stack_name(stack)}/{n}"] for n in ("frames", "references")
         )
-        self._stacked = {
-            i: StackedColumn(leaves[i], paths[i], depth, rows, num_envs) for i in stacked
-        }
-        self._by_row = {
-            i: aligned_empty((rows, num_envs, *leaves[i].shape), leaves[i].dtype) for i in plain
-        }
-        self._by_slot = [self._by_row[i].reshape(self.capacity, *leaves[i].shape) for i in plain]
-        self._largest_frame_bytes = max(column[0].nbytes for column in self._by_slot)
-        self._follows_gap = np.zeros((rows, 1), bool)
-        self._markers = [*(self._by_row[i] for i in contract.marker_positions), self._follows_gap]
+        extras = Extras(np.empty((0, frames.shape[1]), frames.dtype), np.empty(0), self.directory)
+        return StackedColumn(stack, frames, references, extras, self.base)
 
-    @property
-    def num_frames(self) -> int:
-        return (self.written - self.oldest) * self.num_envs
+    def _bind(self) -> None:
+        self._rings = [self.arrays[f"leaf{i}"] for i in range(len(self.schema.codec.leaves))]
+        self._largest_size = max(math.prod(ring.shape[1:]) for ring in self._rings)
+        self._rest = {stack.position: self._unstacked(stack.position) for stack in self.stacks}
+        for column in self.columns:
+            column.frames = self.arrays[f"{stack_name(column.stack)}/frames"]
 
-    def write(self, arrays: Sequence[Array], follows_gap: bool) -> None:
-        """Adds a row, or raises `Misfit` having changed nothing."""
-        checked = self._check_stacks(arrays, follows_gap) if self._stacked else ()
-        row = self.written
-        # The old row is given up first and the new one counted last, so an interrupt tears none.
-        if row - self.oldest == self.rows:
-            self.oldest += 1
-        place = row % self.rows
-        for position, column in self._by_row.items():
-            column[place] = arrays[position]
-        self._follows_gap[place, 0] = follows_gap
-        for stacked_column, stacks, goes_on in checked:
-            stacked_column.write(row, stacks, goes_on)
-        self.written = row + 1
+    def append(self, arrays: Sequence[Array], back: Any, flags: Any) -> None:
+        """Adds steps, or refuses having changed nothing.
+
+        `back` and `flags`, as `Links` has them, are one number for all or an array.
+        """
+        links, count = self.links, len(arrays[0])
+        codes = self.schema.codes(arrays, flags)
+        stacked = self.check_stacks(arrays, back, codes) if self.columns else ()
+        if self.arena is not None and self.arena.lent() is not None:
+            self.arrays = self.arena.moved(self.arrays, self.filled)
+            self._bind()
+        links.make_room(count)
+        slots = ring_slots(links.written - self.base, count, self.capacity)
+        if self.columns:
+            arrays = list(arrays)
+            for position, entries in self._rest.items():
+                arrays[position] = arrays[position].reshape(count, -1)[:, entries]
+        for ring, array in zip(self._rings, arrays):  # noqa: B905 (a keyword slows each step)
+            ring[slots] = array
+        for column, stacks, previous, moves_on in stacked:
+            column.write(stacks, links.written, previous, moves_on, links.oldest - self._reach)
+        links.append(count, codes, back)
+
+    def check_stacks(self, arrays: Sequence[Array], back: Any, codes: Any) -> list[Any]:
+        """Refuses a step that follows its predecessor, with a stack that does not."""
+        links, count = self.links, len(arrays[0])
+        first, codes = links.written, np.broadcast_to(codes, count)
+        previous = np.arange(first, first + count) - back
+        is_near = (back > 0) & (back <= self.schema.num_envs) & (previous >= links.oldest)
+        is_new = previous >= first
+        earlier = np.where(
+            is_new, codes[np.maximum(previous - first, 0)], links.codes[previous % self.capacity]
+        )
+        later = Facts(codes)
+        must = (
+            is_near & Facts(earlier).leads_to(later) & (later.step_type != FIRST) & ~later.is_void
+        )
+        checked = []
+        for column in self.columns:
+            stacks = column.split(arrays[column.stack.position].reshape(count, -1))
+            moves_on = column.moves_on(stacks, first, previous, is_near)
+            if (bad := must & ~moves_on).any():
+                expected, found = "the previous observation, moved on by one frame", "other frames"
+                path = self.schema.codec.layout.paths[column.stack.position]
+                fix = STACK_FIX.format(depth=column.stack.depth)
+                raise refusal(
+                    "frame stack",
+                    expected,
+                    found + at_index(first_index(bad)),
+                    fix,
+                    path,
+                    NO_STACKS,
+                )
+            checked.append((column, stacks, previous, moves_on))
+        return checked
 
     def read(self, ids: Array) -> list[Array]:
-        """New arrays of these frames, one for each leaf, with the shape of `ids` leading."""
-        return self._take(ids % self.capacity, ids)
-
-    def read_windows(self, ids: Array, length: int) -> list[Array]:
-        """`read` for the `length` frames from each of `ids` on, shaped [window, time, ...]."""
-        # Less the laps before the oldest row, an id is at most one lap past its slot.
-        skipped = self.oldest // self.rows * self.capacity
-        slots = ids.repeat(length)
-        slots += _window_offsets(len(ids), length, self.num_envs, skipped)
-        slots.shape = len(ids), length
-        return self._take(slots, slots + skipped if self._stacked else slots)
-
-    def _take(self, slots: Array, ids: Array) -> list[Array]:
-        if slots.size * self._largest_frame_bytes < LARGE_BYTES:
-            arrays = [column.take(slots, 0, None, "wrap") for column in self._by_slot]
+        """New arrays of these steps, one for each leaf, with the shape of `ids` leading."""
+        # `take` wraps by repeated subtraction, so whole laps of the ring are taken off first.
+        laps = self.links.oldest - (self.links.oldest - self.base) % self.capacity
+        slots = ids - laps if laps else ids
+        if slots.size * self._largest_size < _LARGE_SIZE:
+            arrays = [ring.take(slots, 0, None, "wrap") for ring in self._rings]
         else:
-            arrays = [_take_for_tensor(column, slots) for column in self._by_slot]
-        for position, column in self._stacked.items():
-            arrays.insert(position, column.read(ids))
+            outs = (allocate(slots.shape + ring.shape[1:], ring.dtype) for ring in self._rings)
+            arrays = [
+                r.take(slots, 0, out, "wrap") for r, out in zip(self._rings, outs, strict=True)
+            ]
+        for position in self._rest:
+            arrays[position] = self.read_leaf(position, ids)
         return arrays
 
-    def ids(self, first_row: int, end_row: int) -> Array:
-        """The ids of these rows, with shape [environment, row]."""
-        rows = np.arange(first_row, end_row)
-        return rows * self.num_envs + np.arange(self.num_envs)[:, None]
+    def read_leaf(self, position: int, ids: Array) -> Array:
+        values = self._rings[position].take((ids - self.base) % self.capacity, 0)
+        if position not in self._rest:
+            return values
+        leaf = self.schema.codec.leaves[position]
+        flat = allocate((ids.size, leaf.size), leaf.dtype)
+        flat[:, self._rest[position]] = values.reshape(ids.size, values.shape[-1])
+        for column in self.columns:
+            if column.stack.position == position:
+                column.read_into(flat, ids.ravel())
+        return flat.reshape(ids.shape + leaf.shape)
 
-    def markers(self, first_row: int) -> list[Array]:
-        """Step type, next step type, discount and gap, from `first_row` on, by row."""
-        start = first_row % self.rows
-        end = start + self.written - first_row
-        if end <= self.rows:
-            return [column[start:end] for column in self._markers]
-        return [np.concatenate(self._filled(column, first_row)) for column in self._markers]
+    def filled(self, ring: Array) -> Array:
+        """The front of a ring that has been written."""
+        return ring[: self.links.written - self.base]
 
-    def clear(self) -> None:
-        self.oldest = self.written
-
-    def export(self) -> dict[str, list[Array]]:
-        """The filled rows by name, each as pieces that join along their first axis."""
-        pieces = {name: self._filled(column, self.oldest) for name, column in self._named().items()}
-        for position, column in self._stacked.items():
-            for name, array in column.export(self.oldest, self.written).items():
-                pieces[f"leaf{position}/{name}"] = [array]
-        return pieces
-
-    def load(self, arrays: Mapping[str, Any], oldest: int, written: int) -> None:
-        """Fills a new store with what `export` gave."""
-        self.oldest, self.written = oldest, written
-        for name, column in self._named().items():
-            early, late = self._filled(column, oldest)
-            early[:], late[:] = arrays[name][: len(early)], arrays[name][len(early) :]
-        for position, stacked_column in self._stacked.items():
-            prefix = f"leaf{position}/"
-            own = {
-                name.removeprefix(prefix): a
-                for name, a in arrays.items()
-                if name.startswith(prefix)
-            }
-            stacked_column.load(own, oldest, written)
-
-    def _named(self) -> dict[str, Array]:
-        return {"follows_gap": self._follows_gap} | {f"leaf{i}": c for i, c in self._by_row.items()}
-
-    def _filled(self, column: Array, first_row: int) -> list[Array]:
-        """Views of the rows from `first_row` on: up to the end of the ring, and after the wrap."""
-        start = first_row % self.rows
-        end = start + self.written - first_row
-        return [column[start:end], column[: max(end - self.rows, 0)]]
-
-    def _check_stacks(
-        self, arrays: Sequence[Array], follows_gap: bool
-    ) -> list[tuple[StackedColumn, Array, Array]]:
-        step_type = arrays[self.contract.marker_positions[0]]
-        promised = self._markers[1][(self.written - 1) % self.rows]
-        may_start = (step_type == FIRST) | (step_type != promised)
-        if follows_gap or self.written == self.oldest:
-            may_start[:] = True
-        return [
-            (column, arrays[position], column.check(arrays[position], may_start))
-            for position, column in self._stacked.items()
-        ]
+    def start_at(self, base: int) -> None:
+        """Forgets every step, and gives the next one the id `base`."""
+        self.links.oldest = self.links.written = self.base = base
+        self.columns = [self._column(stack) for stack in self.stacks]
 
 
-def _take_for_tensor(column: Array, slots: Array) -> Array:
-    """A large result is aligned, so that it can become a tensor without another copy."""
-    is_large = slots.size * column.strides[0] >= LARGE_BYTES
-    out = aligned_empty(slots.shape + column.shape[1:], column.dtype) if is_large else None
-    taken: Array = column.take(slots, 0, out, "wrap")
-    return taken
-
-
-@functools.lru_cache(maxsize=8)
-def _window_offsets(count: int, length: int, stride: int, skipped: int) -> Array:
-    """Laid out in full, because broadcasting along so short an axis is slow."""
-    return np.tile(np.arange(length) * stride - skipped, count)
-
-
-def _require_memory(capacity: int, bytes_per_frame: int) -> None:
-    """NumPy reserves memory lazily, so too large a buffer would otherwise fail hours later."""
-    bytes_per_frame += _BOOKKEEPING_BYTES_PER_FRAME
-    needed, total = capacity * bytes_per_frame, psutil.virtual_memory().total
-    if needed > total:
-        raise ValueError(
-            f"capacity={capacity:,} needs {needed / 1e9:,.1f} GB ({bytes_per_frame:,} bytes a "
-            f"frame), but this machine has {total / 1e9:,.1f} GB of memory. Keep capacity well "
-            f"below {total // bytes_per_frame:,}, or pass frame_stack if observations are stacks."
-        )
+def stack_name(stack: Stack) -> str:
+    return f"leaf{stack.position}/{stack.start}"

@@ -158,7 +158,7 @@ def test_unregistered_space_with_a_shape_is_unbounded():
     assert_same_spec(sb.to_array_spec(s.Space((2,), np.float32)), specs.ArraySpec((2,), np.float32))
 
 
-def test_f3_registered_tokens_are_one_vector():
+def test_registered_tokens_are_one_vector():
     class Registered(Tokens):
         pass
 

@@ -129,7 +129,7 @@ def test_outer_axes():
     assert (odd.path, odd.kind) == (("reward",), "batch size")
 
 
-def test_f2_minigrid_reset_pair():
+def test_minigrid_reset_pair():
     wrappers = pytest.importorskip("minigrid.wrappers")
     env = wrappers.ImgObsWrapper(gym.make("MiniGrid-LavaCrossingS9N1-v0"))
     assert [m.kind for m in sb.diff(env.observation_space, env.reset())] == ["reset result"]

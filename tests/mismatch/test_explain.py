@@ -1,3 +1,7 @@
+import dataclasses
+import re
+import traceback
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -9,6 +13,8 @@ from tf_agents.policies import PyTFEagerPolicy
 from tf_agents.replay_buffers import TFUniformReplayBuffer
 
 import specbridge as sb
+from specbridge.mismatch.known import known_errors
+from tests.mismatch.mistakes import MISTAKES
 from tests.support.agents import DQN, PPO, REINFORCE, FourArraysEnv, collect, make_agent
 
 
@@ -28,7 +34,7 @@ def agent():
     return make_agent(DQN, sb.to_tf_env("CartPole-v1"))
 
 
-def test_f1_as_its_user_hit_it():
+def test_buffer_built_from_the_time_step_spec():
     env = FourArraysEnv()
     agent = make_agent(REINFORCE, env, combine=True)
     buffer = TFUniformReplayBuffer(specs.from_spec(env.time_step_spec()), batch_size=32)
@@ -94,3 +100,32 @@ def test_other_errors_give_none():
     assert explained(lambda: int("x")) is None
     assert explained(lambda: tf.matmul(tf.ones([2, 3]), tf.ones([2, 3]))) is None
     assert sb.explain(ValueError("never raised")) is None
+    assert sb.explain("ZeroDivisionError: division by zero") is None
+    assert explained(lambda: tf.keras.layers.Dense(2)(tf.ones(3))) is None
+    assert explained(lambda: [0 for _, _, _, _ in [range(5)]]) is None
+
+
+@pytest.mark.parametrize("name", MISTAKES)
+def test_mistake_is_named_from_its_error_and_from_its_text_and_the_fix_works(name):
+    run, words = MISTAKES[name]
+    with pytest.raises(Exception) as caught:  # noqa: PT011
+        run(fixed=False)
+    pasted = "".join(traceback.format_exception(caught.value))
+    found = sb.explain(caught.value)
+    assert re.search(words, str(found), re.DOTALL), (found, pasted[-900:])
+    assert len(found) == 1
+    assert re.search(words, str(sb.explain(pasted)), re.DOTALL), sb.explain(pasted)
+    run(fixed=True)
+
+
+def test_our_own_refusal_from_a_running_graph():
+    env = sb.to_tf_env("CartPole-v1")
+    env.reset()
+    assert explained(lambda: tf.function(env.step)(tf.constant([5]))) == [(("action",), "bound")]
+
+
+def test_every_known_error_is_found_by_its_own_words():
+    for known in known_errors():
+        for words in known.says:
+            text = re.sub(r"…|\{\w+\}", "7", words)
+            assert dataclasses.replace(known, context="").match(text, text).kind == known.kind

@@ -35,7 +35,7 @@ def filled(num_envs=2, steps=10, length=2, **options):
     return buffer
 
 
-def test_f1_unbatched_py_driver_collects_and_trains():
+def test_unbatched_py_driver_collects_and_trains():
     env = FourArraysEnv()
     agent = make_agent(REINFORCE, env, combine=True)
     buffer = sb.make_replay_buffer(agent, env)
@@ -51,17 +51,17 @@ def test_f1_unbatched_py_driver_collects_and_trains():
     ]
 
 
-def f2_env():
+def minigrid_env():
     wrappers = pytest.importorskip("minigrid.wrappers")
     return wrappers.ImgObsWrapper(gym.make("MiniGrid-LavaCrossingS9N1-v0"))
 
 
-def f4_env():
+def cards_env():
     return SamplingEnv(s.Dict(cards=s.MultiDiscrete([3] * 52), turn=s.Discrete(4)))
 
 
-@pytest.mark.parametrize("make", [f2_env, f4_env])
-def test_f2_and_f4_collect_sample_and_train_in_one_graph(make):
+@pytest.mark.parametrize("make", [minigrid_env, cards_env])
+def test_minigrid_and_a_large_multi_discrete_collect_sample_and_train_in_one_graph(make):
     env = sb.to_tf_env(make())
     agent = make_agent(DQN, env, combine=True)
     buffer = sb.make_replay_buffer(agent, env)
@@ -162,12 +162,12 @@ def test_no_return_runs_past_a_truncation():
 
 def test_too_little_data_says_how_much():
     with pytest.raises(
-        sb.NotEnoughDataError, match=r"has 6 frames \(3 per.*needs 4 per environment, 8 in all"
+        sb.NotEnoughDataError, match=r"has 6 steps \(3 per.*needs 4 per environment, 8 in all"
     ):
         filled(2, 3, length=4).sample(1)
     with pytest.raises(ValueError, match="at least 8"):
         filled(2, 0, length=4, capacity=7)
-    with pytest.raises(ValueError, match=r"needs 6\d,000\.0 GB"):
+    with pytest.raises(ValueError, match=r"needs 8\d,000\.0 GB"):
         filled(capacity=10**12)
 
 
@@ -176,6 +176,9 @@ def test_sample_is_arrays_that_behave_as_any_other():
     assert isinstance(reward, np.ndarray)
     assert reward.shape == (5, 2)
     assert type(reward.sum()) is np.float32
+    assert np.meshgrid(reward[0], reward[:, 0])[0].shape == (5, 2)
+    reward.shape = (10,)
+    assert reward.shape == (10,)
     assert np.isfinite(tf.function(dqn(2).train)(filled().sample(5)).loss)
 
 

@@ -2,18 +2,22 @@ import pathlib
 import signal
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces as s
+from gymnasium.wrappers import FrameStackObservation
 from tf_agents.replay_buffers import TFUniformReplayBuffer
 from tf_agents.utils.common import Checkpointer
 
 import specbridge as sb
+from tests.replay.test_neighbours import record
 from tests.support.agents import DQN, make_agent
-from tests.support.envs import SamplingEnv
+from tests.support.envs import SamplingEnv, ScriptedEnv
 from tests.support.replay import DEPTH, ListModel, Stream, as_rows, dqn, make_env
+from tests.support.spaces import assert_same_value
 
 HERE = pathlib.Path(__file__).parent
 VARIANTS = {
@@ -104,9 +108,8 @@ def other_spec(observation_space=None, actions=2):
 @pytest.mark.parametrize(
     ("target", "words"),
     [
-        (lambda: make(capacity=40), "capacity  setting: expected 40, found 20"),
-        (lambda: make("prioritized"), "expected prioritized, found uniform"),
-        (lambda: other_spec(s.Box(0, 1, (2,))), r"(?s)num_envs.*observation +shape"),
+        (lambda: make(capacity=16), "room for 18 steps, found 16.*\n.*at least 18"),
+        (lambda: other_spec(s.Box(0, 1, (2,))), "observation +shape"),
     ],
 )
 def test_checkpoint_that_does_not_fit_is_refused(target, words, tmp_path):
@@ -165,3 +168,96 @@ checkpointer.save(2)
     Checkpointer(str(tmp_path), buffer=buffer)
     run(expected, frames(9))
     assert as_rows(buffer.gather_all()) == as_rows(expected.gather_all())
+
+
+@pytest.mark.parametrize("source", [*VARIANTS, "version 1"])
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize(("num_envs", "capacity"), [(2, 50), (3, 21)])
+def test_checkpoint_restores_into_any_buffer_with_room(
+    source, variant, num_envs, capacity, tmp_path
+):
+    saved, model = make(source if source in VARIANTS else "prioritized"), ListModel(2, 10)
+    run(saved, frames(15)), [model.add(frame) for frame in frames(15)]
+    path = save(saved, tmp_path) if source in VARIANTS else str(HERE / "version_1/prioritized")
+    factory, options = VARIANTS[variant]
+    buffer = factory(
+        dqn(2), make_env(num_envs), capacity=capacity, directory=tmp_path / "disk", **options
+    )
+    tf.train.Checkpoint(buffer=buffer).read(path).assert_consumed()
+    assert set(as_rows(buffer.sample(20_000))) == model.windows(2)
+    if source != "uniform" and variant == "prioritized":
+        infos = [b.get_next(20_000, 2)[1] for b in (buffer, saved)]
+        ours, theirs = (
+            dict(zip(i.ids.numpy(), i.probabilities.numpy(), strict=True)) for i in infos
+        )
+        assert ours == pytest.approx(theirs)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "depth", "frame_stack"),
+    [
+        ("grey", (4, 5), 0, None),
+        ("cube", (3, 3), 3, None),
+        ("stack", (4, 5), 3, 3),
+        ("colour", (4, 5, 3), 2, 2),
+    ],
+)
+def test_version_1_images_are_turned_channels_last(name, shape, depth, frame_stack):
+    """Version 1 saved the observations of images.npz, as it showed them. Never remake the files."""
+    source = SamplingEnv(s.Box(0, 255, shape, np.uint8))
+    env = sb.to_py_env(FrameStackObservation(source, depth) if depth else source, for_agent=DQN)
+    restored = sb.make_replay_buffer(make_agent(DQN, env), env, capacity=9, frame_stack=frame_stack)
+    tf.train.Checkpoint(buffer=restored).read(str(HERE / "version_1" / name)).assert_consumed()
+    given = np.load(HERE / "version_1/images.npz")[name]
+    turned = [
+        np.concatenate([np.atleast_3d(f) for f in (image if depth else [image])], 2)
+        for image in given
+    ]
+    assert_same_value(restored.gather_all().observation[0], np.array(turned))
+
+
+def large(**options):
+    env = sb.to_py_env(
+        ScriptedEnv(
+            s.Box(0, 255, (1000, 1000), np.uint8),
+            lambda t: np.full((1000, 1000), t, np.uint8),
+            length=None,
+        )
+    )
+    env.reset()
+    return env, sb.make_replay_buffer(
+        make_agent(DQN, env, preprocess=True), env, capacity=80, **options
+    )
+
+
+def corners(buffer):
+    return buffer.gather_all().observation[0, :, -1, -1].numpy().tolist()
+
+
+def test_large_buffer_is_saved_without_a_copy(tmp_path):
+    (env, buffer), (_, other) = large(), large()
+    record(env, buffer, 100)
+    tracemalloc.start()
+    path = save(buffer, tmp_path)
+    record(env, buffer, 1)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 8_000_000
+    tf.train.Checkpoint(buffer=other).read(path)
+    assert corners(other) == list(range(20, 100))
+
+
+def test_asynchronous_save_is_a_snapshot(tmp_path):
+    (env, buffer), (_, other) = large(), large()
+    checkpoint, options = (
+        tf.train.Checkpoint(buffer=buffer),
+        tf.train.CheckpointOptions(enable_async=True),
+    )
+    record(env, buffer, 1)
+    for start in (0, 31):
+        record(env, buffer, 30)
+        path = checkpoint.save(str(tmp_path / "state"), options)
+        buffer.clear(), record(env, buffer, 1)
+        checkpoint.sync()
+        tf.train.Checkpoint(buffer=other).restore(path)
+        assert corners(other) == list(range(start, start + 31))

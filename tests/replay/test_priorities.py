@@ -3,6 +3,7 @@ import pytest
 import tensorflow as tf
 
 import specbridge as sb
+from tests.replay.test_neighbours import Interrupt
 from tests.support.agents import DQN, collect, make_agent
 from tests.support.replay import Stream, dqn, make_env
 
@@ -94,3 +95,14 @@ def test_training_with_weights_and_updates(wrap):
     np.testing.assert_allclose(second.probabilities, expected, rtol=1e-4)
     naive = (len(priority) * expected) ** -0.4
     np.testing.assert_allclose(weights, naive / naive.max(), rtol=1e-4)
+
+
+def test_interrupt_at_any_line_leaves_the_priorities_sound():
+    for line in range(1, 130):
+        buffer, stream = filled(12, alpha=1, capacity=5000)
+        buffer.sample(1)
+        buffer.update_priorities(np.arange(11), [1e-9] * 10 + [1])
+        buffer.add_batch(stream.next())
+        with Interrupt(line):
+            buffer.sample(1)
+        assert probabilities(buffer) == pytest.approx({10: 0.5, 11: 0.5})

@@ -1,14 +1,17 @@
+import contextlib
 import pathlib
 import socket
 import subprocess
 import sys
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import specbridge as sb
 from tests.support.agents import DQN, PPO, collect, make_agent
+from tests.support.envs import SamplingEnv
 from tests.support.replay import ListModel, Stream, as_rows, dqn, make_env
 
 ROOT = pathlib.Path(__file__).parent.parent.parent
@@ -53,7 +56,7 @@ def test_table_holds_the_windows_of_the_list_model(serve, num_envs, length, seed
         frame = stream.next()
         if event == "lose":
             with pytest.raises(sb.SpecMismatchError):
-                buffer.add_batch(frame._replace(action=frame.action + 2))
+                buffer.add_batch(frame._replace(discount=frame.discount * np.nan))
         else:
             buffer.add_batch(frame)
             model.add(frame, is_after_gap)
@@ -163,3 +166,96 @@ def test_missing_extra_gets_the_install_line(monkeypatch):
     monkeypatch.setitem(sys.modules, "reverb", None)
     with pytest.raises(ImportError, match=r'pip install "\.\[reverb\]"'):
         sb.make_reverb_table(dqn(2))
+
+
+def table_like(reverb, rate_limiter, length=2, **options):
+    signature = tf.nest.map_structure(
+        lambda s: tf.TensorSpec((length, *s.shape), s.dtype), dqn(2).collect_data_spec
+    )
+    fifo = reverb.selectors.Fifo
+    return reverb.Table(
+        "specbridge", fifo(), fifo(), 1000, rate_limiter, signature=signature, **options
+    )
+
+
+def connected(address, steps):
+    buffer, stream = (
+        sb.make_reverb_buffer(dqn(2), make_env(1), address, timeout=1),
+        Stream(1, 0, end_chance=0),
+    )
+    for _ in range(steps):
+        buffer.add_batch(stream.next())
+    return buffer, stream
+
+
+@pytest.mark.parametrize("kind", ["queue", "least size"])
+def test_too_few_items_for_the_rate_limiter_consumes_none(serve, kind):
+    import reverb
+
+    limiter = (
+        reverb.rate_limiters.Queue(50) if kind == "queue" else reverb.rate_limiters.MinSize(12)
+    )
+    buffer, stream = connected(serve(table_like(reverb, limiter, max_times_sampled=1)), 4)
+    with pytest.raises(sb.NotEnoughDataError, match="has 3 windows"):
+        buffer.sample(8)
+    for _ in range(20):
+        buffer.add_batch(stream.next())
+    assert buffer.num_frames() == 23
+    assert buffer.sample(8).reward[:, 0].tolist() == list(range(1, 9))
+
+
+def test_step_that_timed_out_and_is_sent_again_is_stored_once(serve):
+    import reverb
+
+    buffer, stream = connected(
+        serve(table_like(reverb, reverb.rate_limiters.Queue(3), max_times_sampled=1)), 4
+    )
+    step = stream.next()
+    for _ in range(2):
+        with pytest.raises(ConnectionError, match="rate limiter"):
+            buffer.add_batch(step)
+    rewards = buffer.sample(3).reward.tolist()
+    buffer.add_batch(step), buffer.add_batch(stream.next())
+    assert rewards + buffer.sample(2).reward.tolist() == [[i, i + 1] for i in range(1, 6)]
+    assert buffer.num_frames() == 0
+
+
+def test_server_that_restarts_gets_the_step_once(serve):
+    import reverb
+
+    first = reverb.Server([sb.make_reverb_table(dqn(2))])
+    buffer, stream = connected(f"localhost:{first.port}", 3)
+    first.stop()
+    step = stream.next()
+    with pytest.raises(ConnectionError):
+        buffer.add_batch(step)
+    second = reverb.Server([sb.make_reverb_table(dqn(2))], port=first.port)
+    for _ in range(30):  # gRPC takes its time to connect again.
+        with contextlib.suppress(ConnectionError):
+            buffer.add_batch(step)
+            break
+    buffer.add_batch(stream.next())
+    assert buffer.num_frames() == 2
+    assert np.unique(buffer.sample(50).reward, axis=0).tolist() == [[3, 4], [4, 5]]
+    second.stop()
+
+
+def test_open_time_axis_with_windows_of_another_length(serve):
+    import reverb
+
+    address = serve(table_like(reverb, reverb.rate_limiters.MinSize(1), length=None))
+    writer, stream = sb.make_reverb_buffer(dqn(3), make_env(1), address), Stream(1, 0, end_chance=0)
+    for _ in range(5):
+        writer.add_batch(stream.next())
+    with pytest.raises(sb.SpecMismatchError, match="windows of 2 steps, found windows of 3"):
+        connected(address, 0)[0].sample(4, 2)
+
+
+def test_single_steps_of_images(serve):
+    source = SamplingEnv(gym.spaces.Box(0, 255, (200, 200, 3), np.uint8), length=None)
+    env = sb.to_tf_env(source)
+    agent = make_agent(DQN, env)
+    buffer = sb.make_reverb_buffer(agent, env, serve(sb.make_reverb_table(agent)))
+    collect(env, agent.collect_policy, buffer, 2)
+    for _ in range(20):
+        np.testing.assert_array_equal(buffer.get_next(4)[0].observation, [source.given[0]] * 4)

@@ -88,3 +88,34 @@ def old_gym_env():
     import gym as old_gym
 
     return old_gym.wrappers.TimeLimit(old_gym.make("CartPole-v1").unwrapped, 4)
+
+
+class CountingEnv(gym.Env):
+    """Observes [name, episode, step], and keeps its own record of every transition."""
+
+    observation_space, action_space = spaces.Box(0, 1e6, (3,)), spaces.Discrete(2)
+
+    def __init__(self, name=0, length=1000, truncates=False):
+        self.name, self.length, self.truncates = name, length, truncates
+        self.episode, self.time, self.raises = -1, 0, None
+        self.led_to = {}
+
+    def observe(self):
+        return np.float32([self.name, self.episode, self.time])
+
+    def reset(self, *, seed=None, options=None):
+        self.episode, self.time = self.episode + 1, 0
+        return self.observe(), {}
+
+    def step(self, action):
+        before, self.time = tuple(self.observe()), self.time + 1
+        self.led_to[before] = int(action), tuple(self.observe())
+        if self.raises:
+            error, self.raises = self.raises, None
+            raise error
+        ends = self.time >= self.length
+        return self.observe(), 1.0, ends and not self.truncates, ends and self.truncates, {}
+
+
+def counting_vector(rows, **options):
+    return gym.vector.SyncVectorEnv([lambda i=i: CountingEnv(i, **options) for i in range(rows)])

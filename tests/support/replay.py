@@ -26,6 +26,17 @@ def dqn(length):
     return make_agent(DQN, make_env(1), n_step_update=length - 1)
 
 
+_agents = {}
+
+
+def dqn_for(env, length):
+    """One agent for each spec, since building one takes longer than most tests."""
+    key = str(env.time_step_spec()), length
+    if key not in _agents:
+        _agents[key] = make_agent(DQN, env, n_step_update=length - 1)
+    return _agents[key]
+
+
 class Stream:
     """Each observation is a stack of serial numbers, and each reward repeats the newest."""
 

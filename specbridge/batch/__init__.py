@@ -1,0 +1,1 @@
+"""`to_batch`: any saved form, to named columns, to leaves."""

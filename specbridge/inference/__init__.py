@@ -1,1 +1,0 @@
-"""Saved observations as batches, and a policy's actions for them."""

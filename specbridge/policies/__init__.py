@@ -1,0 +1,1 @@
+"""Policies that take an environment's own observations and give its own actions."""

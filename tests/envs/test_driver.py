@@ -1,0 +1,127 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+import tensorflow as tf
+from tf_agents.drivers.driver import Driver
+from tf_agents.drivers.dynamic_episode_driver import DynamicEpisodeDriver
+from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
+from tf_agents.metrics import tf_metrics
+from tf_agents.policies.random_tf_policy import RandomTFPolicy
+from tf_agents.replay_buffers import TFUniformReplayBuffer
+from tf_agents.utils import common
+
+import specbridge as sb
+from tests.support.agents import DQN, PPO, make_agent
+from tests.support.envs import CountingEnv
+from tests.support.spaces import assert_same_value
+
+LAST = 2
+
+
+def collected(make_run, cls, rows, count, **options):
+    tf.keras.utils.set_random_seed(0)
+    env = sb.to_tf_env(gym.make_vec("CartPole-v1", rows) if rows else "CartPole-v1", seed=0)
+    agent = make_agent(cls, env, **options)
+    ours, stock = (
+        sb.make_replay_buffer(agent, env),
+        TFUniformReplayBuffer(agent.collect_data_spec, env.batch_size),
+    )
+    metrics = [
+        tf_metrics.AverageReturnMetric(batch_size=env.batch_size),
+        tf_metrics.EnvironmentSteps(),
+    ]
+    run = make_run(env, agent.collect_policy, [ours.add_batch, stock.add_batch, *metrics], **count)
+    last = [run() for _ in range(3)][-1]
+    assert_same_value(
+        ours.gather_all(), stock.gather_all()._replace(policy_info=ours.gather_all().policy_info)
+    )
+    return tf.nest.flatten((ours.gather_all(), last, [metric.result() for metric in metrics]))
+
+
+def stock_run(env, policy, observers, **count):
+    driver = (DynamicStepDriver if "num_steps" in count else DynamicEpisodeDriver)(
+        env, policy, observers, **count
+    )
+    run, states = common.function(driver.run), [policy.get_initial_state(env.batch_size)]
+
+    def carrying_state():
+        time_step, states[0] = run(policy_state=states[0])
+        return time_step, states[0]
+
+    return carrying_state
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tf.function], ids=["python", "graph"])
+@pytest.mark.parametrize("count", [{"num_steps": 40}, {"num_episodes": 2}], ids=str)
+@pytest.mark.parametrize(
+    ("cls", "rows", "options"),
+    [(DQN, 0, {"epsilon_greedy": 0.5}), (PPO, 3, {}), (DQN, 2, {"recurrent": True})],
+)
+def test_same_trajectories_metrics_and_state_as_the_stock_drivers(cls, rows, options, count, wrap):
+    def our_run(*arguments, **keywords):
+        driver = sb.make_driver(*arguments, **keywords)
+        assert isinstance(driver, Driver)
+        return wrap(driver.run)
+
+    ours, stock = (collected(run, cls, rows, count, **options) for run in (our_run, stock_run))
+    for actual, expected in zip(ours, stock, strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-6)
+
+
+def counting(**count):
+    env = sb.to_tf_env(CountingEnv(length=3))
+    agent = make_agent(DQN, env)
+    buffer, traces = sb.make_replay_buffer(agent, env), []
+    return (
+        env,
+        buffer,
+        traces,
+        sb.make_driver(env, agent.collect_policy, [buffer.add_batch, traces.append], **count),
+    )
+
+
+def test_run_of_episodes_ends_on_the_idle_step_and_never_retraces():
+    _, buffer, traces, driver = counting(num_episodes=2)
+    for _ in range(3):
+        driver.run()
+        assert buffer.gather_all().step_type[0, -1] == LAST
+    assert (len(traces), buffer.num_frames()) == (1, 24)
+
+
+def test_stale_time_step_does_no_harm():
+    env, buffer, _traces, driver = counting()
+    time_step, state = driver.run()
+    env.reset()
+    driver.run(time_step, state), driver.run(maximum_iterations=0)
+    assert buffer.gather_all().observation[0].numpy().tolist() == [[0, 0, 0], [0, 1, 0]]
+
+
+def test_a_step_is_one_python_call():
+    functions = (
+        tf.function(counting()[3].run).get_concrete_function().graph.as_graph_def().library.function
+    )
+    (body,) = [
+        function for function in functions if function.signature.name.startswith("while_body")
+    ]
+    assert [node.op for node in body.node_def].count("PyFunc") == 1
+
+
+def test_metric_that_a_stock_driver_has_traced():
+    env, metric = sb.to_tf_env(CountingEnv(length=3)), tf_metrics.AverageReturnMetric()
+    policy = RandomTFPolicy(env.time_step_spec(), env.action_spec())
+    common.function(DynamicEpisodeDriver(env, policy, [metric]).run)()
+    metric.reset()
+    sb.make_driver(env, policy, [metric], num_episodes=2).run()
+    assert metric.result() == 3
+
+
+def test_wrong_policy_and_wrong_environment_are_refused():
+    env = sb.to_tf_env("CartPole-v1")
+    buffer, policy = (
+        sb.make_replay_buffer(make_agent(PPO, env), env),
+        RandomTFPolicy(env.time_step_spec(), env.action_spec()),
+    )
+    with pytest.raises(sb.SpecMismatchError, match="agent.collect_policy"):
+        sb.make_driver(env, policy, [buffer.add_batch]).run()
+    with pytest.raises(TypeError, match="to_tf_env"):
+        sb.make_driver(env.pyenv, policy)

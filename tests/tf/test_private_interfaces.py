@@ -1,0 +1,72 @@
+"""Each private interface of TensorFlow that we use, by what would go wrong without it."""
+
+import pathlib
+import re
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
+
+import specbridge as sb
+from specbridge._tf.graph import call_python, unconverted
+from specbridge._tf.tensors import to_tensor
+from tests.support.agents import DQN, make_agent
+
+
+def test_private_modules_are_imported_in_one_package():
+    for file in pathlib.Path(sb.__file__).parent.rglob("*.py"):
+        if file.parent.name != "_tf":
+            assert not re.search(r"tensorflow\.python|__internal__\.", file.read_text()), file
+
+
+def test_tensor_outlives_the_aligned_array_that_it_may_share():
+    memory = np.ones(2**20, np.float32)
+    start = -memory.ctypes.data % 64 // 4
+    tensor = to_tensor(memory[start : start + 4096])
+    del memory
+    np.zeros(2**20, np.float32).fill(2)
+    assert tensor.numpy().tolist() == [1] * 4096
+
+
+def test_call_after_a_driver_waits_for_it():
+    """Without the ordering token, nothing in the graph ties the count to the driver's loop."""
+    env = sb.to_tf_env("CartPole-v1")
+    agent = make_agent(DQN, env)
+    buffer = sb.make_replay_buffer(agent, env)
+    driver = DynamicStepDriver(env, agent.collect_policy, [buffer.add_batch], num_steps=200)
+
+    @tf.function
+    def collect_and_count():
+        driver.run()
+        return buffer.num_frames()
+
+    assert collect_and_count() >= 200
+
+
+def test_callback_outlives_its_last_reference():
+    function = tf.function(lambda: call_python(lambda: [np.int64(7)], (), [((), np.int64)])[0])
+    assert function() == function() == 7
+
+
+def test_autograph_leaves_a_marked_function_alone():
+    @unconverted
+    def branch(x):
+        return 1 if x > 0 else 0
+
+    with pytest.raises(tf.errors.OperatorNotAllowedInGraphError):
+        tf.function(lambda x: branch(x))(tf.constant(1))
+
+
+def test_refusal_keeps_its_type_through_autograph():
+    env = sb.to_tf_env("CartPole-v1")
+    with pytest.raises(sb.SpecMismatchError):
+        tf.function(lambda action: env.step(action))(tf.zeros([3], tf.int64))
+
+
+def test_plain_graphs_and_functions_share_an_adapter():
+    env = sb.to_tf_env("CartPole-v1")
+    for _ in range(2):
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            assert session.run(env.reset()).step_type == 0
+        assert tf.function(env.step)(tf.constant([0])).step_type == 1
