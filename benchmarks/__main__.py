@@ -2,21 +2,22 @@
 
 import argparse
 
-from benchmarks import environments, replay, timing, tools, workloads
+from benchmarks import environments, loops, replay, timing, tools, workloads
 
 GROUPS = {
     group.__name__: group
     for group in (
-        environments.steps,
+        loops.dqn_loops,
+        loops.other_loops,
         environments.collection,
-        environments.training,
+        environments.steps,
         replay.uniform,
         replay.prioritized,
-        replay.checkpoints,
+        replay.logs,
+        replay.hindsight,
         replay.remote,
         tools.prediction,
         tools.conversion,
-        tools.scaling,
         tools.start_up,
     )
 }

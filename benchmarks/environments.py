@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
 from tf_agents.environments import TFPyEnvironment
-from tf_agents.policies.random_tf_policy import RandomTFPolicy
 from tf_agents.replay_buffers import TFUniformReplayBuffer
+from tf_agents.utils import common
 
 import specbridge as sb
 from benchmarks.timing import Race
@@ -35,89 +35,47 @@ def steps(workloads):
         pair = load.stock(64), sb.to_py_env(load.source(64))
         yield Race(f"Step, NumPy, 64 x {load.name}", "suite_gym", *(_stepper(e, 64) for e in pair))
 
-    load = workloads[0]
-    bare = gymnasium.wrappers.Autoreset(load.source(1))
-    bare.reset()
-    work = f"Floor: a bare {load.name} in our place"
-    yield Race(work, "suite_gym", _stepper(load.stock_env()), _stepper(bare, convert=int))
+
+def _collector(env, agent, is_ours, steps):
+    """Runs `steps` iterations, so that idle steps count alike on both sides."""
+    if is_ours:
+        buffer = sb.make_replay_buffer(agent, env, capacity=CAPACITY)
+        driver = sb.make_driver(env, agent.collect_policy, [buffer.add_batch], num_steps=10**9)
+        run = functools.partial(driver.run, maximum_iterations=steps)
+    else:
+        buffer = TFUniformReplayBuffer(
+            agent.collect_data_spec, env.batch_size, CAPACITY // env.batch_size
+        )
+        run = stock_driver(env, agent, buffer, steps)
+    for _ in range(CAPACITY // (env.batch_size * steps) + 1 if is_ours else 1):
+        run()  # The stock buffer touches its memory when it is made, and ours as it first fills.
+    return run
 
 
-def _collector(env, make_buffer, steps, is_random):
-    agent = dqn(env)
-    buffer = make_buffer(agent, env)
-    policy = (
-        RandomTFPolicy(env.time_step_spec(), env.action_spec())
-        if is_random
-        else agent.collect_policy
-    )
-    # A fixed number of iterations, so that idle steps count alike on both sides.
-    driver = DynamicStepDriver(env, policy, [buffer.add_batch], num_steps=10**9)
-    return agent, buffer, functools.partial(driver.run, maximum_iterations=steps)
-
-
-def _stock_buffer(agent, env):
-    return TFUniformReplayBuffer(
-        agent.collect_data_spec, env.batch_size, CAPACITY // env.batch_size
-    )
-
-
-def _our_buffer(agent, env):
-    return sb.make_replay_buffer(agent, env, capacity=CAPACITY)
-
-
-def _sides(load, rows, source):
-    return (TFPyEnvironment(load.stock(rows)), _stock_buffer), (sb.to_tf_env(source), _our_buffer)
+def stock_driver(env, agent, buffer, steps):
+    driver = DynamicStepDriver(env, agent.collect_policy, [buffer.add_batch], num_steps=10**9)
+    return common.function(lambda: driver.run(maximum_iterations=steps))
 
 
 def collection(workloads):
     for load in workloads:
-        cases = [
-            (1, load.name, load.source(1), True),
-            (64, f"64 x {load.name}", load.source(64), True),
-        ]
+        cases = [(1, load.name, load.source(1)), (64, f"64 x {load.name}", load.source(64))]
         if load.native_id:
-            cases.append(
-                (64, f"64 x {load.name}, native", gymnasium.make_vec(load.native_id, 64), True)
-            )
-            cases.append((1, f"{load.name}, DQN policy", load.source(1), False))
-        for rows, name, source, is_random in cases:
+            cases.append((64, f"64 x {load.name}, native", gymnasium.make_vec(load.native_id, 64)))
+        for rows, name, source in cases:
             count = 200 if rows == 1 else 10
-            runs = [_collector(*side, count, is_random)[2] for side in _sides(load, rows, source)]
-            peer, ours = map(tf.function, runs)
-            # The stock buffer touches its memory when it is made, and ours as it first fills.
-            for _ in range(CAPACITY // (rows * count) + 1):
-                ours()
-            yield Race(f"Collect, graph, {name}", STOCK, peer, ours, count)
-    load = workloads[0]
-    runs = [_collector(*side, 5, True)[2] for side in _sides(load, 1, load.source(1))]
-    yield Race(f"Collect, eager, {load.name}", STOCK, *runs, 5)
-
-
-def _trainer(env, make_buffer, sample):
-    agent, buffer, collect = _collector(env, make_buffer, 1, is_random=False)
-    for _ in range(10):
-        collect()
-    fixed = buffer.get_next(64, 2)[0]
-
-    @tf.function
-    def everything():
-        time_step = env.current_time_step()
-        for _ in tf.range(50):
-            time_step = collect(time_step)[0]
-            agent.train(sample(buffer))
-
-    @tf.function
-    def train_alone():
-        for _ in tf.range(50):
-            agent.train(fixed)
-
-    return everything, train_alone
-
-
-def training(workloads):
-    load = workloads[0]
-    stock, ours = _sides(load, 1, load.source(1))
-    peer, floor = _trainer(*stock, lambda buffer: buffer.get_next(64, 2)[0])
-    own, _ = _trainer(*ours, lambda buffer: buffer.sample(64))
-    yield Race(f"Collect, sample and train, graph, {load.name}", STOCK, peer, own, 50)
-    yield Race("Floor: `agent.train` alone in our place", STOCK, peer, floor, 50)
+            stock, ours = TFPyEnvironment(load.stock(rows)), sb.to_tf_env(source)
+            peer = _collector(stock, dqn(stock), False, count)
+            yield Race(
+                f"Collect, graph, {name}",
+                STOCK,
+                peer,
+                _collector(ours, dqn(ours), True, count),
+                count,
+            )
+            if load is workloads[0] and rows == 1:
+                agent = dqn(ours)
+                own = stock_driver(
+                    ours, agent, sb.make_replay_buffer(agent, ours, capacity=CAPACITY), count
+                )
+                yield Race(f"The same with DynamicStepDriver, {name}", STOCK, peer, own, count)

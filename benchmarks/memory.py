@@ -1,13 +1,14 @@
 """Memory over a million steps, and a 3 GB checkpoint. Run `python -m benchmarks.memory`."""
 
-import resource
+import subprocess
+import sys
 import tempfile
+import threading
 import time
 
-import numpy as np
 import psutil
 import tensorflow as tf
-from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
+from tf_agents.replay_buffers import TFUniformReplayBuffer
 
 import specbridge as sb
 from benchmarks import workloads
@@ -23,7 +24,7 @@ def a_million_steps():
     env = sb.to_tf_env(cart_pole.source(1))
     agent = workloads.dqn(env)
     buffer = sb.make_prioritized_buffer(agent, env, capacity=10_000)
-    driver = DynamicStepDriver(env, agent.collect_policy, [buffer.add_batch], num_steps=100)
+    driver = sb.make_driver(env, agent.collect_policy, [buffer.add_batch], num_steps=100)
 
     @tf.function
     def run():
@@ -37,27 +38,49 @@ def a_million_steps():
         print(f"{tenth * 100_000:>9,} steps: {resident_megabytes():.1f} MB resident", flush=True)
 
 
-def large_checkpoint(capacity=106_400):
+def measured(work, call):
+    """Prints how long `call` takes, and the most resident memory while it runs."""
+    peaks, is_done, start = [resident_megabytes()], threading.Event(), time.perf_counter()
+
+    def watch():
+        while not is_done.wait(0.005):
+            peaks.append(resident_megabytes())
+
+    (watcher := threading.Thread(target=watch)).start()
+    call()
+    seconds = time.perf_counter() - start
+    is_done.set(), watcher.join()
+    print(
+        f"{work}: {seconds:.1f} s; {peaks[0]:,.0f} MB before, {max(peaks):,.0f} at most, "
+        f"{resident_megabytes():,.0f} after"
+    )
+
+
+def large_checkpoint(side, work, path, capacity=106_400):
+    """3 GB of pixels. Each side saves in one process, and restores in another."""
     env, frames = workloads.recorded_frames(pixels.source(1))
     agent, frame = workloads.dqn(env), workloads.endless(frames)
-    saved, restored = (
-        sb.make_replay_buffer(agent, env, capacity=capacity, seed=0) for _ in range(2)
+    if side == "ours":
+        buffer = sb.make_replay_buffer(agent, env, capacity=capacity)
+        for _ in range(capacity + 1000 if work == "save" else 0):
+            buffer.add_batch(frame())
+    else:
+        buffer = TFUniformReplayBuffer(agent.collect_data_spec, 1, capacity)
+    checkpoint = tf.train.Checkpoint(buffer=buffer)
+    measured(
+        f"{side}, {work}",
+        lambda: checkpoint.write(path) if work == "save" else checkpoint.read(path),
     )
-    for step in range(capacity + 1000):
-        items = frame()
-        saved.add_batch(items._replace(observation=items.observation + np.uint8(step % 251)))
-    with tempfile.TemporaryDirectory() as folder:
-        start = time.perf_counter()
-        path = tf.train.Checkpoint(buffer=saved).write(f"{folder}/state")
-        middle, peak = time.perf_counter(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-        tf.train.Checkpoint(buffer=restored).read(path).assert_consumed()
-        end = time.perf_counter()
-    np.testing.assert_equal(tuple(restored.sample(2000)), tuple(saved.sample(2000)))
-    size = capacity * frames[0].observation.nbytes / 1e9
-    print(f"{size:.2f} GB: saved in {middle - start:.1f} s with a peak of {peak:.1f} GB resident")
-    print(f"restored in {end - middle:.1f} s, and samples the same")
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and sys.argv[1:]:
+    large_checkpoint(*sys.argv[1:])
+elif __name__ == "__main__":
+    for side in ("stock", "ours") * 3:
+        with tempfile.TemporaryDirectory() as folder:
+            for work in ("save", "restore"):
+                subprocess.run(
+                    [sys.executable, "-m", "benchmarks.memory", side, work, f"{folder}/state"],
+                    check=True,
+                )
     a_million_steps()
-    large_checkpoint()

@@ -1,11 +1,12 @@
 """Adding, sampling, priorities, checkpoints and Reverb."""
 
 import importlib.util
-import tempfile
 
 import cpprb
+import gymnasium
 import numpy as np
 import tensorflow as tf
+from tf_agents.agents import DqnAgent
 from tf_agents.replay_buffers import (
     ReverbAddTrajectoryObserver,
     ReverbReplayBuffer,
@@ -15,7 +16,6 @@ from tf_agents.replay_buffers import (
 import specbridge as sb
 from benchmarks.timing import Race
 from benchmarks.workloads import dqn, endless, recorded_frames
-from specbridge.runtime import call_from_graph
 
 STOCK = "TFUniformReplayBuffer"
 
@@ -105,40 +105,12 @@ def _through_tensorflow(setting):
     yield Race(f"Sample 64, graph, {name}", STOCK, *(_in_loop(body, 50) for body in bodies), 50)
 
 
-def _graph_floor(setting):
-    stock, arrays = setting.stock(), tf.nest.flatten(setting.ours.sample(64))
-    outputs = [(array.shape, array.dtype) for array in arrays]
-    bodies = lambda: stock.get_next(64, 2)[0], lambda: call_from_graph(lambda: arrays, (), outputs)
-    work = "Floor: an empty Python call from a graph in our place"
-    return Race(work, STOCK, *(_in_loop(body, 50) for body in bodies), 50)
-
-
-def _copying_floor(setting):
-    frame = tf.nest.flatten(setting.frames[0])
-    columns = [np.ones((setting.capacity, *leaf.shape[1:]), leaf.dtype) for leaf in frame]
-    random, steps = np.random.default_rng(0), np.arange(2)
-
-    def bare():
-        for column, leaf in zip(columns, frame, strict=True):
-            column[5] = leaf
-        slots = (random.random((64, 1)) * (setting.capacity - 1)).astype(np.intp) + steps
-        return [column.take(slots, 0) for column in columns]
-
-    def peer():
-        return setting.add_cpprb(), setting.cpprb.sample(64)
-
-    return Race(f"Floor: NumPy's copies with no checks, {setting.name}", "cpprb", peer, bare)
-
-
 def uniform(workloads):
     for load in workloads:
         setting = Setting(load)
         yield from _from_python(setting)
-        yield _copying_floor(setting)
         yield from _through_tensorflow(setting)
-        if load is workloads[0]:
-            yield _graph_floor(setting)
-    for rows, capacity in ((1, 100_000), (1, 1_000_000), (64, 10_000), (64, 1_000_000)):
+    for rows, capacity in ((1, 1_000_000), (64, 1_000_000)):
         yield from _from_python(Setting(workloads[0], rows, capacity))
 
 
@@ -183,46 +155,97 @@ def _prioritized_races(setting):
 
 
 def prioritized(workloads):
-    for capacity in (10_000, 1_000_000):
+    for capacity in (1_000_000,):
         yield from _prioritized_races(Setting(workloads[0], 1, capacity, prioritized=True))
 
 
-def checkpoints(workloads):
-    for load in (workloads[0], workloads[-1]):
-        setting = Setting(load)
-        with tempfile.TemporaryDirectory() as folder:
-            stock, ours = (tf.train.Checkpoint(buffer=b) for b in (setting.stock(), setting.ours))
-            saves = (
-                lambda c=stock, f=folder: c.write(f"{f}/stock"),
-                lambda c=ours, f=folder: c.write(f"{f}/ours"),
-            )
-            yield Race(f"Save a full buffer, {setting.name}", STOCK, *saves)
+def logs(workloads, count=1_000_000):
+    env = sb.to_py_env(workloads[0].source(1))
+    agent, random, (width,) = dqn(env), np.random.default_rng(0), env.observation_spec().shape
+    states = random.random((count + 1, width), np.float32)
+    rows = {
+        "obs": states[:-1],
+        "act": random.integers(2, size=count),
+        "rew": random.random(count, np.float32),
+    }
+    rows |= {"next_obs": states[1:].copy(), "done": random.random(count) < 0.005}
+    fields = {key: {"shape": x.shape[1:] or 1, "dtype": x.dtype} for key, x in rows.items()}
+
+    def ours():
+        sb.make_replay_buffer(agent, env, capacity=count * 1.1 // 1).add_transitions(*rows.values())
+
+    work = "Load 1,000,000 transitions into a new buffer"
+    yield Race(work, "cpprb", lambda: cpprb.ReplayBuffer(count, fields).add(**rows), ours)
+    add, step = (
+        _traced_add(TFUniformReplayBuffer(agent.collect_data_spec, 1)),
+        endless(recorded_frames(workloads[0].source(1))[1]),
+    )
+    yield Race(
+        "The same",
+        "stock `add_batch` of only 1,000",
+        lambda: [add(step()) for _ in range(1000)],
+        ours,
+    )
 
 
-def remote(workloads):
-    if not importlib.util.find_spec("reverb"):
-        return
+def hindsight(_):
+    goal = gymnasium.spaces.Box(0, 1, (3,))
+    space = gymnasium.spaces.Dict(
+        observation=gymnasium.spaces.Box(0, 1, (10,)), achieved_goal=goal, desired_goal=goal
+    )
+    encoding, random = (
+        sb.make_encoding(space, gymnasium.spaces.Discrete(2), for_agent=DqnAgent),
+        np.random.default_rng(0),
+    )
+
+    def reward(achieved, desired, *_):
+        return -1.0 * (np.linalg.norm(achieved - desired, axis=-1) > 0.05)
+
+    ours = sb.make_hindsight_buffer(dqn(encoding), encoding, compute_reward=reward)
+    plain = sb.make_replay_buffer(dqn(encoding), encoding)
+    episodes = [
+        {"observations": {key: random.random((51, *own.shape)) for key, own in space.items()}}
+        | dict.fromkeys(["actions", "rewards", "terminations", "truncations"], np.zeros(50))
+        for _ in range(1000)
+    ]
+    ours.add_episodes(episodes), plain.add_episodes(episodes)
+    yield Race(
+        "Sample 256 with hindsight",
+        "ours without",
+        lambda: plain.sample(256),
+        lambda: ours.sample(256),
+    )
+
+
+def _reverb_races(load, rows):
     import reverb
 
-    env, frames = recorded_frames(workloads[0].source(1))
-    agent, name = dqn(env), workloads[0].name
+    env, frames = recorded_frames(load.source(rows))
+    agent, name = dqn(env), f"{rows} x {load.name}"
     server = reverb.Server([sb.make_reverb_table(agent, name=table) for table in ("stock", "ours")])
     address = f"localhost:{server.port}"
     ours = sb.make_reverb_buffer(agent, env, address, table="ours")
     stock = ReverbReplayBuffer(agent.collect_data_spec, "stock", 2, server_address=address)
-    observer = ReverbAddTrajectoryObserver(stock.py_client, "stock", 2)
-    unbatched = [tf.nest.map_structure(lambda x: x[0], frame) for frame in frames]
-    theirs, own = endless(unbatched), endless(unbatched)
+    observers = [ReverbAddTrajectoryObserver(stock.py_client, "stock", 2) for _ in range(rows)]
+    split = endless(
+        [[tf.nest.map_structure(lambda x, i=i: x[i], f) for i in range(rows)] for f in frames]
+    )
+    own = endless(frames)
     yield Race(
         f"Reverb add, {name}",
         "ReverbAddTrajectoryObserver",
-        lambda: observer(theirs()),
+        lambda: [observe(step) for observe, step in zip(observers, split(), strict=True)],
         lambda: ours.add_batch(own()),
     )
-    observer.close()
+    [observer.close() for observer in observers]
     batches = [iter(buffer.as_dataset(64, 2)) for buffer in (stock, ours)]
     yield Race(
         f"Reverb `next` on 64 windows, {name}", "ReverbReplayBuffer", *(b.__next__ for b in batches)
     )
     del batches
     server.stop()
+
+
+def remote(workloads):
+    for rows in (1, 16) if importlib.util.find_spec("reverb") else ():
+        yield from _reverb_races(workloads[0], rows)

@@ -7,7 +7,6 @@ import gymnasium
 import numpy as np
 import pandas as pd
 import tensorflow as tf
-from tf_agents.environments.gym_wrapper import spec_from_gym_space
 from tf_agents.policies import PyTFEagerPolicy
 from tf_agents.specs.array_spec import check_arrays_nest
 from tf_agents.trajectories import time_step as ts
@@ -28,16 +27,19 @@ def prediction(workloads):
             ts.restart(tf.constant(frame.to_numpy(np.float32)), len(frame))
         ).action.numpy()
 
-    def loop():
-        return [eager.action(ts.restart(row)).action for row in frame.to_numpy(np.float32)[:1000]]
-
     def ours():
         return sb.predict(policy, frame)
 
     row = frame.to_numpy(np.float32)[0]
     step = ts.restart(row)
     yield Race("Predict 100,000 DataFrame rows", "one hand-batched call", by_hand, ours)
-    yield Race("The same", "a loop over only 1,000 of the rows", loop, ours)
+    act = sb.to_gym_policy(policy)
+    yield Race(
+        "One action, `to_gym_policy`",
+        "PyTFEagerPolicy",
+        lambda: eager.action(step),
+        lambda: act(row),
+    )
     yield Race(
         "Predict one row",
         "PyTFEagerPolicy",
@@ -47,15 +49,9 @@ def prediction(workloads):
 
 
 def _conversion_races(load):
-    space, old_space = load.source(1).observation_space, load.stock_env().gym.observation_space
+    space = load.source(1).observation_space
     value, spec, codec = space.sample(), sb.to_array_spec(space), sb.codec(space)
     encoded = codec.encode(value)
-    yield Race(
-        f"Space to spec, {load.name}",
-        "spec_from_gym_space",
-        lambda: spec_from_gym_space(old_space),
-        lambda: sb.to_array_spec(space),
-    )
     yield Race(
         f"Encode, {load.name}",
         "gymnasium flatten",
@@ -73,21 +69,6 @@ def _conversion_races(load):
 def conversion(workloads):
     for load in workloads[:2]:
         yield from _conversion_races(load)
-
-
-def _misspelt(leaves):
-    spec = {f"sensor_{i}": gymnasium.spaces.Discrete(2) for i in range(leaves)}
-    value = {f"{'snesor' if i % 2 else 'sensor'}_{i}": 1 for i in range(leaves)}
-    return lambda: str(sb.diff(spec, value))
-
-
-def scaling(_):
-    yield Race(
-        "Diff of 1,000 leaves, half misspelt",
-        "ours at 10,000 leaves",
-        _misspelt(10_000),
-        _misspelt(1000),
-    )
 
 
 def start_up(_):

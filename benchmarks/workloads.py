@@ -47,13 +47,14 @@ def registered(name, is_native=False):
     )
 
 
-def synthetic(name, make_space):
+def synthetic(name, make_space, script=None):
     """An environment that costs nothing itself, with episodes of 100 steps."""
 
     def build(library):
         class Env(library.Env):
             observation_space, action_space = make_space(library.spaces), library.spaces.Discrete(2)
-            observation, time = observation_space.sample(), 0
+            observations, time = script or [observation_space.sample()] * 101, 0
+            observation = property(lambda self: self.observations[self.time])
 
             def reset(self, **_):
                 self.time = 0
@@ -67,6 +68,13 @@ def synthetic(name, make_space):
         return Env
 
     return Workload(name, build(gymnasium), lambda: suite_gym.wrap_env(build(old_gym)()))
+
+
+def stacked_pixels():
+    """Four grey frames on the last axis, as TF-Agents' Atari suite has them."""
+    frames = np.random.default_rng(0).integers(256, size=(84, 84, 105), dtype=np.uint8)
+    stacks = [np.ascontiguousarray(frames[..., time : time + 4]) for time in range(101)]
+    return synthetic("stacked pixels", lambda s: s.Box(0, 255, (84, 84, 4), np.uint8), stacks)
 
 
 def tuned():
