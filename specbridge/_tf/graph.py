@@ -1,8 +1,8 @@
 """Calls Python from a graph."""
 
+import ctypes
 import functools
-import itertools
-import re
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -10,20 +10,15 @@ from specbridge._tf import tf
 from specbridge._tf.tensors import to_tensor
 
 # isort: split
-from tensorflow.python.eager import context
-from tensorflow.python.eager.execute import quick_execute
-from tensorflow.python.framework import op_def_registry
-from tensorflow.python.ops import control_flow_util_v2
 from tensorflow.python.ops.script_ops import _py_funcs
 
 # The shape and the dtype of each array that a call returns.
 Outputs = Sequence[tuple[Any, Any]]
 
-_SERIAL = "SINGLE_THREADED_EXECUTOR"
-_SERIAL_STATE = re.compile("Variable|^Resource|Random|Multinomial|^(Assert|If|PyFunc|While)$")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 # The registry holds callbacks weakly, and nothing tells when the last graph that uses one is gone.
 _graph_callbacks: list[Callable[..., Any]] = []
+_threads_kept: set[int] = set()
 
 
 def unconverted(function: _Function) -> _Function:
@@ -56,6 +51,17 @@ def _touch_token() -> Any:
     return tf.raw_ops.AssignVariableOp(resource=_ordering_token(), value=True)
 
 
+def _keep_thread_state() -> None:
+    """Or else Python builds its state for a thread of TensorFlow's anew on every call.
+
+    That maps and unmaps memory, and takes longer than a step of a small environment. The state
+    of a thread that ends is never freed, so this is done only once for each identifier.
+    """
+    if (thread := threading.get_ident()) not in _threads_kept:
+        _threads_kept.add(thread)
+        ctypes.pythonapi.PyGILState_Ensure()
+
+
 @unconverted
 def call_python(
     function: Callable[..., Sequence[Any]], inputs: Sequence[Any] = (), outputs: Outputs = ()
@@ -67,9 +73,14 @@ def call_python(
     """
     if tf.executing_eagerly():
         return list(map(to_tensor, function(*inputs)))
+
+    def callback(*arrays: Any) -> Sequence[Any]:
+        _keep_thread_state()
+        return function(*arrays)
+
     # This is tf.numpy_function without its AutoGraph wrapper, a tenth of a collection step.
-    _graph_callbacks.append(function)
-    token, dtypes = _py_funcs.insert(function), [tf.as_dtype(dtype) for _, dtype in outputs]
+    _graph_callbacks.append(callback)
+    token, dtypes = _py_funcs.insert(callback), [tf.as_dtype(dtype) for _, dtype in outputs]
     with tf.device("CPU:0"):
         with tf.control_dependencies([_touch_token()]):
             result = tf.raw_ops.PyFunc(input=list(inputs), token=token, Tout=dtypes)
@@ -79,64 +90,3 @@ def call_python(
     for tensor, (shape, _) in zip(tensors, outputs, strict=True):
         tensor.set_shape(shape)
     return tensors
-
-
-def _trace(
-    function: Callable[..., list[Any]], specs: Sequence[Any], is_serial: bool
-) -> tuple[Any, str]:
-    """The concrete function, and the executor to run it with.
-
-    A loop of small operations spends a third of its time passing them between threads, so on a
-    CPU it gets the executor that has one, if that is known to run all of it.
-    """
-    executor = _SERIAL if is_serial and not tf.config.list_logical_devices("GPU") else ""
-    traced = tf.function(
-        function, autograph=False, experimental_attributes={"_noinline": True} if executor else None
-    )
-    # That executor needs loops and branches left whole. Tracing under it would see to that, but
-    # would also bind the user's own functions to it for good.
-    was_whole = control_flow_util_v2._DISABLE_LOWER_USING_SWITCH_MERGE
-    control_flow_util_v2._DISABLE_LOWER_USING_SWITCH_MERGE = was_whole or bool(executor)
-    try:
-        concrete = traced.get_concrete_function(*specs)
-    finally:
-        control_flow_util_v2._DISABLE_LOWER_USING_SWITCH_MERGE = was_whole
-    if not executor:
-        return concrete, executor
-    definition = concrete.graph.as_graph_def()
-    nodes = itertools.chain(definition.node, *(f.node_def for f in definition.library.function))
-    return concrete, executor if all(map(_runs_serially, nodes)) else ""
-
-
-def _runs_serially(node: Any) -> bool:
-    """A function that was traced for the usual executor fails, and a stock buffer's lock hangs."""
-    operation = op_def_registry.get(node.op)
-    is_known = operation is not None and (
-        not operation.is_stateful or _SERIAL_STATE.search(node.op)
-    )
-    return bool(is_known) and "PartitionedCall" not in node.op
-
-
-def compile_flat(
-    function: Callable[..., list[Any]], specs: Sequence[Any], has_loop: bool = False
-) -> Callable[[Sequence[Any]], Sequence[Any]]:
-    """Traces a function of tensors once, and gives the quickest way to call it, in a graph too.
-
-    Calling a concrete function spends longer on matching its arguments than a small policy runs.
-    """
-    with tf.init_scope():
-        concrete, executor = _trace(function, specs, has_loop)
-        concrete.add_to_graph()
-    name, count, captured = concrete.name, len(concrete.graph.outputs), concrete.captured_inputs
-    attributes = ("executor_type", executor) if executor else None
-
-    def call(tensors: Sequence[Any]) -> Sequence[Any]:
-        runtime = context.context()
-        if runtime.executing_eagerly():
-            return quick_execute(name, count, [*tensors, *captured], attributes, runtime) or []
-        if runtime.function_call_options.executor_type == _SERIAL:
-            return function(*tensors)  # The caller's graph is on one thread, so a call only costs.
-        with tf.experimental.function_executor_type(executor):
-            return list(concrete(*tensors))
-
-    return call

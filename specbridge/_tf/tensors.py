@@ -4,20 +4,20 @@ from typing import Any
 
 from specbridge._tf import tf
 
+# isort: split
+from tensorflow.python.eager.context import ensure_initialized
+
 _EagerTensor = tf.__internal__.EagerTensor
 
 
 def to_tensor(array: Any) -> Any:
-    """An array as an eager tensor on the host, in half the time of `tf.constant`.
+    """An array as an eager tensor on the host, in a fifth of the time of `tf.constant`.
 
     Like a graph's Python call, it shares an array that happens to be aligned. So it is only for
     arrays that will not change while the tensor is in use.
     """
-    try:
-        return _EagerTensor(array, "")
-    except RuntimeError:
-        # TensorFlow is not running yet; starting it at import would freeze its device settings.
-        return tf.constant(array)
+    ensure_initialized()  # Doing this at import would freeze TensorFlow's device settings.
+    return _EagerTensor(array, None)
 
 
 def share_as_tensor(array: Any) -> Any:

@@ -1,8 +1,9 @@
 """`make_driver`: TF-Agents' dynamic drivers, with one Python call a step."""
 
+import contextlib
 import functools
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ from specbridge._core.arguments import LAST, whole_number
 from specbridge._core.leaf import Array
 from specbridge._core.nests import Layout, describe
 from specbridge._tf import tf, tf_agents
-from specbridge._tf.graph import call_python, compile_flat, unconverted
+from specbridge._tf.functions import Call, compile_flat
+from specbridge._tf.graph import call_python, unconverted
+from specbridge._tf.tensors import to_tensor
 from specbridge.envs import sources
 from specbridge.envs.tf_adapter import TFAdapter
 
@@ -84,10 +87,10 @@ class Driver(tf_agents.drivers.driver.Driver):
         self._stepper = _Stepper(env, self._buffers, counts_episodes)
         self._time_steps, self._states = env._layout, Layout(policy.policy_state_spec)
         with tf.init_scope():
-            self._no_limit = tf.constant(tf.int32.max)
             initial = self._states.flatten(policy.get_initial_state(env.batch_size))
             self._state = [tf.Variable(value, trainable=False) for value in initial]
-        self._compiled: dict[Any, Any] = {}
+        self._specs = [tf.TensorSpec(*output) for output in env._outputs]
+        self._is_one_step = goal <= env.batch_size and not counts_episodes and not self._others
 
     @unconverted
     def run(
@@ -105,19 +108,33 @@ class Driver(tf_agents.drivers.driver.Driver):
         if policy_state is not None:
             self._write_state(policy_state)
         resets = self._counts_episodes and time_step is None
-        limit = (
-            self._no_limit if maximum_iterations is None else tf.cast(maximum_iterations, tf.int32)
+        flat = self._time_steps.flatten(
+            self.env.reset() if resets else self.env.current_time_step()
         )
         if tf.config.functions_run_eagerly():
-            flat: Sequence[Any] = self._loop(resets, limit)
+            flat = self._loop(_limit(maximum_iterations), *flat)
+        elif self._is_one_step and maximum_iterations is None and tf.executing_eagerly():
+            flat = self._step_from_python(flat)
         else:
-            if resets not in self._compiled:
-                loop = functools.partial(self._loop, resets)
-                self._compiled[resets] = compile_flat(
-                    loop, [tf.TensorSpec((), tf.int32)], has_loop=True
-                )
-            flat = self._compiled[resets]([limit])
+            with self._stepper.own_errors():
+                flat = self._compiled_loop([_limit(maximum_iterations), *flat])
         return self._time_steps.pack(flat), self._read_state()
+
+    @functools.cached_property
+    def _compiled_loop(self) -> Call:
+        return compile_flat(self._loop, [tf.TensorSpec((), tf.int32), *self._specs], has_loop=True)
+
+    @functools.cached_property
+    def _compiled_choice(self) -> Call:
+        return compile_flat(lambda *flat: self._choose(*flat)[1], self._specs)
+
+    def _step_from_python(self, flat: Sequence[Any]) -> Sequence[Any]:
+        """For one step, handing a loop to another thread takes longer than the step."""
+        done = 0
+        while done < self._goal:
+            count, *arrays = self._stepper(*map(np.asarray, self._compiled_choice(flat)))
+            done, flat = done + count, list(map(to_tensor, arrays))
+        return flat
 
     def _read_state(self) -> Any:
         return self._states.pack([variable.read_value() for variable in self._state])
@@ -138,7 +155,7 @@ class Driver(tf_agents.drivers.driver.Driver):
         return choice, [*actions, *(tf.nest.flatten(choice.info) if self._buffers else ())]
 
     @unconverted
-    def _loop(self, resets: bool, limit: Any) -> list[Any]:
+    def _loop(self, limit: Any, *start: Any) -> list[Any]:
         env, pack = self.env, self._time_steps.pack
 
         def body(done: Any, flat: list[Any]) -> tuple[Any, list[Any]]:
@@ -151,14 +168,10 @@ class Driver(tf_agents.drivers.driver.Driver):
                 observer(trajectory)
             return done + count, later
 
-        start = (
-            0,
-            list(self._time_steps.flatten(env.reset() if resets else env.current_time_step())),
-        )
         _, flat = tf.while_loop(
             lambda done, _: done < self._goal,
             body,
-            start,
+            (0, list(start)),
             parallel_iterations=1,
             maximum_iterations=limit,
         )
@@ -174,9 +187,29 @@ class _Stepper:
         # A graph's callbacks are kept for ever, and must not keep the buffers too.
         self._buffers = list(map(weakref.proxy, buffers))
         self._info = Layout(buffers[0]._schema.codec.parts.policy_info if buffers else ())
+        self._error: Exception | None = None
+
+    @contextlib.contextmanager
+    def own_errors(self) -> Iterator[None]:
+        """Raises what a step within a graph raised, in place of TensorFlow's copy of its text."""
+        self._error = None
+        try:
+            yield
+        except tf.errors.OpError:
+            error, self._error = self._error, None
+            if error is None:
+                raise
+            raise error from error.__cause__
 
     def __call__(self, *arrays: Array) -> list[Any]:
         """From the leaves of the action and its info: what the step counts for, and its leaves."""
+        try:
+            return self._step(arrays)
+        except Exception as error:
+            self._error = error
+            raise
+
+    def _step(self, arrays: Sequence[Array]) -> list[Any]:
         adapter, count = self._adapter, len(self._actions.leaves)
         action = self._actions.pack(arrays[:count])
         with self._env._lock:
@@ -189,6 +222,11 @@ class _Stepper:
         idle = np.count_nonzero(before.step_type == LAST)
         done = idle if self._counts_episodes and not adapter.plays_rounds else self._rows - idle
         return [np.int32(done), *self._env._batched_leaves(after)]
+
+
+def _limit(maximum_iterations: Any) -> Any:
+    limit = tf.int32.max if maximum_iterations is None else maximum_iterations
+    return tf.cast(limit, tf.int32) if tf.is_tensor(limit) else tf.constant(limit, tf.int32)
 
 
 def _is_our_add(observer: Any) -> bool:

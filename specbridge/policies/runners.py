@@ -13,7 +13,7 @@ from specbridge._core.codec import Codec
 from specbridge._core.leaf import Array
 from specbridge._core.nests import Layout
 from specbridge._tf import tf, tf_agents
-from specbridge._tf.graph import compile_flat
+from specbridge._tf.functions import compile_flat
 from specbridge._tf.tensors import to_tensor
 from specbridge.convert.spaces import spec_leaves
 from specbridge.encoding.encoding import Encoding, is_marked

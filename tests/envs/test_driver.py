@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -18,7 +22,7 @@ from tests.support.spaces import assert_same_value
 LAST = 2
 
 
-def collected(make_run, cls, rows, count, **options):
+def collected(make_run, cls, rows, count, others, **options):
     tf.keras.utils.set_random_seed(0)
     env = sb.to_tf_env(gym.make_vec("CartPole-v1", rows) if rows else "CartPole-v1", seed=0)
     agent = make_agent(cls, env, **options)
@@ -30,11 +34,12 @@ def collected(make_run, cls, rows, count, **options):
         tf_metrics.AverageReturnMetric(batch_size=env.batch_size),
         tf_metrics.EnvironmentSteps(),
     ]
-    run = make_run(env, agent.collect_policy, [ours.add_batch, stock.add_batch, *metrics], **count)
-    last = [run() for _ in range(3)][-1]
-    assert_same_value(
-        ours.gather_all(), stock.gather_all()._replace(policy_info=ours.gather_all().policy_info)
-    )
+    observers = {"none": [], "metrics": metrics, "all": [stock.add_batch, *metrics]}[others]
+    run = make_run(env, agent.collect_policy, [ours.add_batch, *observers], **count)
+    last = [run() for _ in range(60 if count.get("num_steps") == 1 else 3)][-1]
+    if others == "all":
+        steps = ours.gather_all()
+        assert_same_value(steps, stock.gather_all()._replace(policy_info=steps.policy_info))
     return tf.nest.flatten((ours.gather_all(), last, [metric.result() for metric in metrics]))
 
 
@@ -52,18 +57,31 @@ def stock_run(env, policy, observers, **count):
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, tf.function], ids=["python", "graph"])
-@pytest.mark.parametrize("count", [{"num_steps": 40}, {"num_episodes": 2}], ids=str)
+@pytest.mark.parametrize(
+    ("count", "others"),
+    [
+        ({"num_steps": 40}, "all"),
+        ({"num_episodes": 2}, "all"),
+        ({"num_episodes": 2}, "metrics"),
+        ({"num_steps": 1}, "none"),
+    ],
+    ids=str,
+)
 @pytest.mark.parametrize(
     ("cls", "rows", "options"),
     [(DQN, 0, {"epsilon_greedy": 0.5}), (PPO, 3, {}), (DQN, 2, {"recurrent": True})],
 )
-def test_same_trajectories_metrics_and_state_as_the_stock_drivers(cls, rows, options, count, wrap):
+def test_same_trajectories_metrics_and_state_as_the_stock_drivers(
+    cls, rows, options, count, others, wrap
+):
     def our_run(*arguments, **keywords):
         driver = sb.make_driver(*arguments, **keywords)
         assert isinstance(driver, Driver)
         return wrap(driver.run)
 
-    ours, stock = (collected(run, cls, rows, count, **options) for run in (our_run, stock_run))
+    ours, stock = (
+        collected(run, cls, rows, count, others, **options) for run in (our_run, stock_run)
+    )
     for actual, expected in zip(ours, stock, strict=True):
         np.testing.assert_allclose(actual, expected, rtol=1e-6)
 
@@ -113,6 +131,62 @@ def test_metric_that_a_stock_driver_has_traced():
     metric.reset()
     sb.make_driver(env, policy, [metric], num_episodes=2).run()
     assert metric.result() == 3
+
+
+def test_stock_driver_takes_a_metric_that_ours_has_traced():
+    env, metric = sb.to_tf_env(CountingEnv(length=3)), tf_metrics.AverageReturnMetric()
+    policy = RandomTFPolicy(env.time_step_spec(), env.action_spec())
+    sb.make_driver(env, policy, [metric]).run()
+    metric.reset()
+    common.function(DynamicEpisodeDriver(env, policy, [metric]).run)()
+    assert metric.result() == 3
+
+
+@pytest.mark.parametrize("num_steps", [1, 5])
+def test_environments_own_error_reaches_the_caller_and_the_driver_goes_on(num_steps):
+    errors = [LookupError("no such level")]
+
+    def act(action):
+        if errors:
+            raise errors.pop()
+        action *= 0  # An environment may change its action in place.
+        return action
+
+    env = sb.to_tf_env(gym.wrappers.TransformAction(gym.make("Pendulum-v1"), act, None))
+    agent = make_agent(PPO, env)
+    buffer = sb.make_replay_buffer(agent, env)
+    driver = sb.make_driver(env, agent.collect_policy, [buffer.add_batch], num_steps=num_steps)
+    with pytest.raises(LookupError, match="no such level"):
+        driver.run()
+    driver.run()
+    assert np.count_nonzero(buffer.gather_all().action) == num_steps
+
+
+BRANCHING_POLICY = """
+import specbridge as sb, tensorflow as tf
+from tf_agents.policies.random_tf_policy import RandomTFPolicy
+
+class Branching(RandomTFPolicy):
+    def _action(self, time_step, *rest, **keywords):
+        step = super()._action(time_step, *rest, **keywords)
+        leans, fast = tf.unstack(time_step.observation[0, 2:] > 0)
+        inner = lambda: tf.cond(fast, lambda: step.action * 0 + 1, lambda: step.action)
+        return step._replace(action=tf.cond(leans, inner, lambda: step.action * 0))
+
+env = sb.to_tf_env("CartPole-v1", seed=0)
+policy = Branching(env.time_step_spec(), env.action_spec())
+for count in (1, 200):
+    run = sb.make_driver(env, policy, num_steps=count).run
+    for _ in range(20):
+        run()
+    tf.function(run)()
+"""
+
+
+def test_policy_with_branches_does_not_hang_on_one_core():
+    environment = os.environ | {"TF_NUM_INTEROP_THREADS": "1"}
+    result = subprocess.run([sys.executable, "-c", BRANCHING_POLICY], env=environment, timeout=120)
+    assert result.returncode == 0
 
 
 def test_wrong_policy_and_wrong_environment_are_refused():

@@ -2,6 +2,7 @@
 
 import pathlib
 import re
+import threading
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import tensorflow as tf
 from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
 
 import specbridge as sb
+from specbridge._tf.functions import compile_flat
 from specbridge._tf.graph import call_python, unconverted
 from specbridge._tf.tensors import to_tensor
 from tests.support.agents import DQN, make_agent
@@ -47,6 +49,61 @@ def test_call_after_a_driver_waits_for_it():
 def test_callback_outlives_its_last_reference():
     function = tf.function(lambda: call_python(lambda: [np.int64(7)], (), [((), np.int64)])[0])
     assert function() == function() == 7
+
+
+def test_thread_keeps_its_python_state_between_calls():
+    local, counts = threading.local(), {}
+
+    def count():
+        local.calls = getattr(local, "calls", 0) + 1
+        counts[threading.get_ident()] = local.calls
+        return []
+
+    function = tf.function(lambda: call_python(count))
+    for _ in range(50):
+        function()
+    assert sum(counts.values()) == 50
+
+
+def collatz_steps(number):
+    def step(n, steps):
+        return tf.cond(n % 2 == 0, lambda: n // 2, lambda: 3 * n + 1), steps + 1
+
+    return tf.while_loop(lambda n, _: n > 1, step, (number, 0))[1]
+
+
+@pytest.mark.parametrize("has_loop", [False, True])
+@pytest.mark.parametrize("inner", ["plain", "function", "traced earlier", "within a branch"])
+def test_loops_and_branches_give_their_result_on_any_executor(inner, has_loop):
+    steps = collatz_steps if inner == "plain" else tf.function(collatz_steps)
+    if inner == "traced earlier":
+        steps(tf.constant(1))
+
+    def function(n):
+        return [tf.cond(n > 0, lambda: steps(n), lambda: n) if "branch" in inner else steps(n)]
+
+    call = compile_flat(function, [tf.TensorSpec((), tf.int32)], has_loop)
+    for run in (call, tf.function(call)):
+        assert [int(run([tf.constant(n)])[0]) for n in (1, 6, 27)] == [0, 8, 111]
+    assert steps(tf.constant(7)) == 16
+
+
+def test_compiled_function_keeps_its_effects_in_order_and_its_checks():
+    total = tf.Variable(1.0)
+
+    def function(x):
+        tf.debugging.assert_positive(x)
+        total.assign_add(x)
+        total.assign(total * 2)
+        return []
+
+    call = compile_flat(function, [tf.TensorSpec(())])
+    with tf.GradientTape() as tape:
+        tape.watch(total)
+        call([tf.constant(2.0)]), call([tf.constant(1.0)])
+    assert total == 14
+    with pytest.raises(tf.errors.InvalidArgumentError, match="x > 0"):
+        call([tf.constant(-1.0)])
 
 
 def test_autograph_leaves_a_marked_function_alone():
