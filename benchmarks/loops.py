@@ -7,15 +7,18 @@ from tf_agents.agents import DqnAgent, PPOClipAgent, SacAgent
 from tf_agents.agents.ddpg.critic_network import CriticNetwork
 from tf_agents.agents.sac.tanh_normal_projection_network import TanhNormalProjectionNetwork
 from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
+from tf_agents.drivers.py_driver import PyDriver
 from tf_agents.environments import TFPyEnvironment
 from tf_agents.networks.actor_distribution_network import ActorDistributionNetwork
 from tf_agents.networks.q_network import QNetwork
 from tf_agents.networks.value_network import ValueNetwork
+from tf_agents.policies.py_tf_eager_policy import PyTFEagerPolicy
 from tf_agents.replay_buffers import TFUniformReplayBuffer
 from tf_agents.utils import common
 
 import specbridge as sb
 from benchmarks.environments import CAPACITY, STOCK
+from benchmarks.replay import traced_add
 from benchmarks.timing import Race
 from benchmarks.workloads import dqn, registered, stacked_pixels
 
@@ -46,9 +49,9 @@ class Loop:
         for _ in range(max(200 // steps, 1)):
             self.collect()
         self.is_on_policy = agent.train_sequence_length is None
-        self.fixed = (
-            self.buffer.gather_all() if self.is_on_policy else self.buffer.get_next(batch, 2)[0]
-        )
+        fixed = self.buffer.gather_all() if self.is_on_policy else self.buffer.get_next(batch, 2)[0]
+        # TensorFlow would work out part of the training ahead, for constants.
+        self.fixed = tf.nest.map_structure(tf.Variable, fixed)
 
     def _iterate(self, time_step):
         time_step = self.collect(time_step)[0]
@@ -63,18 +66,28 @@ class Loop:
         return _repeated(self._iterate, count, self.env.current_time_step)
 
     def train_alone(self, count):
-        return _repeated(
-            lambda done: (self.agent.train(self.fixed), done)[1], count, lambda: tf.constant(0)
-        )
+        def train(done):
+            self.agent.train(tf.nest.map_structure(tf.convert_to_tensor, self.fixed))
+            return done
 
-    def in_python(self):
-        """As TF-Agents' tutorial has it, with each call compiled."""
+        return _repeated(train, count, lambda: tf.constant(0))
+
+    def in_python(self, collect=None):
+        """Each call is compiled. `collect` stands in for the driver."""
+        collect = collect or self.collect
         dataset = self.buffer.as_dataset(sample_batch_size=self.batch, num_steps=2)
         batches, train = (
             iter(dataset if self.is_ours else dataset.prefetch(3)),
             common.function(self.agent.train),
         )
-        return lambda: (self.collect(), train(next(batches)[0]))
+        return lambda: (collect(), train(next(batches)[0]))
+
+    def as_in_the_tutorial(self):
+        """TF-Agents' DQN tutorial collects with `PyDriver` and `PyTFEagerPolicy`."""
+        env = self.env.pyenv
+        policy = PyTFEagerPolicy(self.agent.collect_policy, True, batch_time_steps=False)
+        driver = PyDriver(env, policy, [traced_add(self.buffer)], max_steps=1)
+        return self.in_python(lambda: driver.run(env.current_time_step()))
 
 
 def _repeated(body, count, start):
@@ -131,6 +144,7 @@ def dqn_loops(workloads):
     yield Race(
         f"Collect, sample and train, Python loop, DQN on {load.name}", STOCK, stock.in_python(), own
     )
+    yield Race("The same", "stock, as in its tutorial", stock.as_in_the_tutorial(), own)
     act, observation = sb.to_gym_policy(ours.agent), load.source(1).reset()[0]
     if importlib.util.find_spec("stable_baselines3"):
         model, peer = _stable_baselines(load), "Stable-Baselines3"

@@ -20,7 +20,7 @@ from benchmarks.workloads import dqn, endless, recorded_frames
 STOCK = "TFUniformReplayBuffer"
 
 
-def _traced_add(buffer):
+def traced_add(buffer):
     @tf.function
     def add(items):
         buffer.add_batch(items)
@@ -62,7 +62,7 @@ class Setting:
         buffer = TFUniformReplayBuffer(
             self.agent.collect_data_spec, self.rows, self.capacity // self.rows
         )
-        add = _traced_add(buffer)
+        add = traced_add(buffer)
         for _ in range(self.capacity // self.rows):
             add(self.frame())
         return buffer
@@ -95,7 +95,7 @@ def _in_loop(body, count):
 def _through_tensorflow(setting):
     ours, stock, name = setting.ours, setting.stock(), setting.name
     tensors = endless([tf.nest.map_structure(tf.constant, frame) for frame in setting.frames])
-    add = _traced_add(stock)
+    add = traced_add(stock)
     yield Race(
         f"Add, eager, {name}", STOCK, lambda: add(tensors()), lambda: ours.add_batch(tensors())
     )
@@ -177,7 +177,7 @@ def logs(workloads, count=1_000_000):
     work = "Load 1,000,000 transitions into a new buffer"
     yield Race(work, "cpprb", lambda: cpprb.ReplayBuffer(count, fields).add(**rows), ours)
     add, step = (
-        _traced_add(TFUniformReplayBuffer(agent.collect_data_spec, 1)),
+        traced_add(TFUniformReplayBuffer(agent.collect_data_spec, 1)),
         endless(recorded_frames(workloads[0].source(1))[1]),
     )
     yield Race(

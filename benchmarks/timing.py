@@ -20,7 +20,7 @@ class Race:
     units: int = 1
 
 
-def _seconds_per_call(call):
+def seconds_per_call(call):
     calls, start = 0, time.perf_counter()
     batch = 1
     while (elapsed := time.perf_counter() - start) < SECONDS_PER_TURN:
@@ -37,10 +37,10 @@ def duration(seconds):
             return f"{seconds / scale:.3g} {unit}"
 
 
-def run(race):
+def run(race, time_peer):
     """One row of the table: the medians, and the median ratio with its lowest and highest."""
-    race.peer(), race.ours()
-    rounds = [(_seconds_per_call(race.peer), _seconds_per_call(race.ours)) for _ in range(ROUNDS)]
+    race.ours()
+    rounds = [(time_peer(), seconds_per_call(race.ours)) for _ in range(ROUNDS)]
     peer, ours = (statistics.median(side) / race.units for side in zip(*rounds, strict=True))
     ratios = sorted(theirs / own for theirs, own in rounds)
     digits = 0 if ratios[0] > 50 else 1 if ratios[0] > 2.5 else 2
