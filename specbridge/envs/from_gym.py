@@ -15,6 +15,7 @@ from specbridge.envs.adapter import Outcome, PyAdapter
 from specbridge.envs.inspection import call_method, has_method, innermost, rows_of
 from specbridge.envs.journal import journal_of
 from specbridge.envs.results import (
+    LARGEST_REWARD,
     STEP_REFUSED,
     cast_reward,
     reset_mismatches,
@@ -31,7 +32,6 @@ def _constant(value: Any, dtype: Any) -> Array:
 
 _FIRST, _MID, _LAST = (_constant(step_type, np.int32) for step_type in (FIRST, MID, LAST))
 _ZERO, _ONE = _constant(0, np.float32), _constant(1, np.float32)
-_LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 
 class _GymAdapter(PyAdapter):
@@ -112,7 +112,7 @@ class SingleAdapter(_GymAdapter):
         observation, reward, terminated, truncated, info = self._five_values(action)
         if (
             isinstance(reward, float | int)
-            and abs(reward) <= _LARGEST_REWARD
+            and abs(reward) <= LARGEST_REWARD
             and not self._reward_shape
         ):
             reward = np.array(reward, np.float32)

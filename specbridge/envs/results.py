@@ -15,6 +15,7 @@ from specbridge._core.nests import describe, is_dict
 from specbridge._core.paths import REWARD, Field
 
 STEP_REFUSED = "What the environment returned was refused."
+LARGEST_REWARD = float(np.finfo(np.float32).max)
 # Where libraries put an episode's last observation when they restart within the same step.
 _FINAL_KEYS = ("final_obs", "final_observation", "final_info", "terminal_observation")
 
@@ -49,6 +50,10 @@ def _reward_codec(shape: Shape) -> Codec:
 
 def cast_reward(reward: Any, outer: Shape, shape: Shape = ()) -> Array:
     """A new float32 array of the reward. Refuses one that is not finite."""
+    if type(reward) is np.ndarray and reward.dtype.kind == "f" and reward.shape == outer + shape:
+        least, greatest = extremes(reward)
+        if least >= -LARGEST_REWARD and greatest <= LARGEST_REWARD:
+            return reward.astype(np.float32)
     (array,) = _reward_codec(shape).cast(reward, outer)
     if not all(map(math.isfinite, extremes(array))):
         fix = "return a finite reward"

@@ -162,7 +162,8 @@ class HindsightSampler(Sampler):
 
     def _catch_up(self) -> None:
         links = self.store.links
-        first = max(self._next, links.oldest)
+        if (first := max(self._next, links.oldest)) == links.written:
+            return
         ids = np.arange(first, links.written)
         earlier, steps = links.predecessors(ids), links.facts(ids)
         before, slots, earlier_slots = (

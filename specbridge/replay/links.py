@@ -27,10 +27,23 @@ class Facts:
     """An array of codes, read back."""
 
     def __init__(self, codes: Array) -> None:
-        self.step_type, self.next_step_type = codes & 3, codes // NEXT_TYPE & 3
-        self.ends = self.next_step_type == LAST
-        self.terminates = self.ends & (codes & ZERO_DISCOUNT > 0)
-        self.is_break, self.is_void = codes & BREAK > 0, codes & VOID > 0
+        self._codes, self.step_type, self.next_step_type = codes, codes & 3, codes // NEXT_TYPE & 3
+
+    @property
+    def ends(self) -> Array:
+        return np.equal(self.next_step_type, LAST)
+
+    @property
+    def terminates(self) -> Array:
+        return np.logical_and(self.ends, self._codes & ZERO_DISCOUNT)
+
+    @property
+    def is_break(self) -> Array:
+        return self._codes & BREAK > 0
+
+    @property
+    def is_void(self) -> Array:
+        return self._codes & VOID > 0
 
     def leads_to(self, later: "Facts") -> Array:
         """Whether `later`, which is linked to these, really came next."""

@@ -10,6 +10,8 @@ from specbridge._core.leaf import Array
 from specbridge.replay.memory import allocate
 from specbridge.replay.stack_layout import Stack
 
+_MOST_COLOURS = 4
+
 
 class Extras:
     """The frames that no step brought, such as padding. Equal ones are kept once."""
@@ -66,7 +68,10 @@ class StackedColumn:
         """Flattened leaves as [step, depth, frame]."""
         _, start, before, depth, after = self.stack
         stacks = flat[:, start : self.stack.stop].reshape(len(flat), before, depth, after)
-        return stacks.swapaxes(1, 2).reshape(len(flat), depth, before * after)
+        frames = stacks.swapaxes(1, 2)
+        if before > 1:  # Each frame is strewn among the others, and slow to read more than once.
+            frames = _copy(frames, np.empty(frames.shape, frames.dtype))
+        return frames.reshape(len(flat), depth, before * after)
 
     def moves_on(self, stacks: Array, first: int, previous: Array, candidates: Array) -> Array:
         """Which `candidates`, of the steps from `first` on, are their predecessors plus a frame."""
@@ -102,7 +107,8 @@ class StackedColumn:
         stacks = flat[:, start : self.stack.stop].reshape(len(flat), before, depth, after)
         references = self._references_of(ids)
         for place in range(depth):
-            stacks[:, :, place] = self._take(references[:, place]).reshape(len(flat), before, after)
+            frames = self._take(references[:, place])
+            _copy(frames.reshape(len(flat), before, after), stacks[:, :, place])
 
     def _slots(self, ids: Array) -> Array:
         slots: Array = (ids - self.base) % len(self.frames)
@@ -116,3 +122,13 @@ class StackedColumn:
         if (are_extras := references < 0).any():
             frames[are_extras] = self.extras.frames[-1 - references[are_extras]]
         return frames
+
+
+def _copy(source: Array, target: Array) -> Array:
+    """A colour at a time: NumPy takes five times as long when its inner loop is that short."""
+    if source.shape[-1] > _MOST_COLOURS:
+        target[...] = source
+    else:
+        for colour in range(source.shape[-1]):
+            target[..., colour] = source[..., colour]
+    return target
