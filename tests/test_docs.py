@@ -9,6 +9,7 @@ import subprocess
 import sys
 
 import pytest
+import tensorflow as tf
 
 import specbridge as sb
 
@@ -22,6 +23,11 @@ def examples_of(page):
 
 SET_UP = examples_of(ROOT / "docs/index.md")
 GLOBALS = {"__name__": "__main__"}  # AutoGraph fails on a function that is in no module.
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    tf.keras.utils.set_random_seed(0)
 
 
 @pytest.mark.parametrize(
