@@ -90,9 +90,12 @@ def whole_result(path: Path, expected: Any, actual: Any) -> Mismatch | None:
 
 
 def empty_policy_info(path: Path, expected: Any, actual: Any) -> Mismatch | None:
-    """Data collected by a policy that does not record what the agent trains on."""
-    if path[-1:] != ("policy_info",) or _is_empty(expected) or not _is_empty(actual):
+    """Data collected by a policy that does not record what the agent's own does."""
+    if path[-1:] != ("policy_info",) or _is_empty(expected) == _is_empty(actual):
         return None
+    if _is_empty(expected):
+        fix = "collect with agent.collect_policy, or drop it with ._replace(policy_info=())"
+        return _found(path, "container", expected, actual, fix) if is_container(actual) else None
     fix = "collect with agent.collect_policy; a random policy and agent.policy leave it empty"
     return _found(path, "empty policy_info", expected, actual, fix)
 

@@ -46,7 +46,9 @@ def shape_mismatches(inner: Shape, outer: Shape, actual: Shape) -> list[Mismatch
     names = ["B", "T", *"?" * len(outer)]
     sizes = [names[i] if size is None else size for i, size in enumerate(outer)]
     expected, leading = describe_shape((*sizes, *inner)), leading_axes(inner, actual)
-    if leading is None:
+    # Any shape ends with a scalar's. If it also starts with the batch, the rest is the leaf's own.
+    is_own = not inner and len(actual) > len(outer) > 0 and actual[: len(outer)] == outer
+    if leading is None or (is_own and squeezed(actual[len(outer) :])):
         kind, fix = "shape", f"give the value {expected}, or declare the shape that it has"
     elif len(leading) != len(outer):
         kind, fix = "outer axis", _axis_fix(len(outer), len(leading))

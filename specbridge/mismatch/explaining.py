@@ -9,7 +9,7 @@ from typing import Any
 from specbridge._core.arguments import derives_from
 from specbridge._core.errors import Diff, Mismatch, SpecMismatchError
 from specbridge.mismatch import texts
-from specbridge.mismatch.frames import built_on_mask, read_frame
+from specbridge.mismatch.frames import EARLY_READERS, read_frame
 from specbridge.mismatch.known import recognise
 
 # A message may print whole arrays, and its words are at its two ends.
@@ -48,8 +48,9 @@ def explain(error: BaseException | str) -> Diff | None:
     readers: list[Callable[[], list[Mismatch]]] = [
         lambda: texts.our_own(raw),
         *(
-            functools.partial(built_on_mask, frame)
+            functools.partial(read, frame)
             for frame, _ in frames
+            for read in EARLY_READERS
             if _is_about_values(error)
         ),
         lambda: texts.saved_policy_call(message),

@@ -1,5 +1,6 @@
 """Reads what a failed check was comparing out of the frames of its traceback."""
 
+import dataclasses
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -55,6 +56,8 @@ def read_frame(frame: FrameType, error: BaseException) -> list[Mismatch]:
         owner = names.get("self")
         if function == "_add_batch" and hasattr(owner, "_batch_size"):
             return _wrong_items(owner, names["items"])
+        if function == "_time_step_from_numpy_function_outputs":
+            return _wrong_time_step(owner)
         if function in ("action", "distribution") and derives_from(owner, "tf_agents", "TFPolicy"):
             return _wrong_policy_arguments(owner, names)
         if function in ("__call__", "_validate_trajectory"):
@@ -95,6 +98,45 @@ def built_on_mask(frame: FrameType) -> list[Mismatch]:
     ]
 
 
+def built_on_another_spec(frame: FrameType) -> list[Mismatch]:
+    """A network, a policy or an agent that was given one of the environment's specs for another."""
+    names = frame.f_locals
+    for argument, right in ("input_tensor_spec", "observation"), ("action_spec", "action"):
+        spec = names.get(argument)
+        is_whole = derives_from(spec, "tf_agents", "TimeStep")
+        if is_whole or (right == "action" and getattr(spec, "name", None) == "observation"):
+            found = "that of the time step" if is_whole else "that of the observation"
+            fix = f"pass env.{right}_spec() as {argument}"
+            return [Mismatch((Field(argument),), "wrong object", f"the {right}'s spec", found, fix)]
+    return []
+
+
+def wrong_gym_observation(frame: FrameType) -> list[Mismatch]:
+    """What an environment under `suite_gym` observed. The table knows Gymnasium's pair."""
+    if frame.f_code.co_name != "_to_obs_space_dtype":
+        return []
+    spec, given = frame.f_locals["self"]._observation_spec, frame.f_locals["observation"]
+    found = find_mismatches(as_parts(spec), as_parts(given), Rule(), OBSERVATION)
+    is_pair = isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], dict)
+    return [] if is_pair else found
+
+
+# These find a cause for which the error's own words would suggest another.
+EARLY_READERS = built_on_mask, built_on_another_spec, wrong_gym_observation
+
+
+def _wrong_time_step(env: Any) -> list[Mismatch]:
+    """What the environment within a `TFPyEnvironment` last returned, which it has kept."""
+    given = getattr(env._env, "_envs", [env._env])[0]._current_time_step
+    if given is None:
+        return []  # It may not have run yet.
+    if not derives_from(given, "tf_agents", "TimeStep"):
+        fix = "return ts.restart(observation) from _reset, and ts.transition(...) from _step"
+        return [Mismatch((), "return value", "a TimeStep", describe(given), fix)]
+    spec = as_parts(env._time_step_spec.observation)
+    return find_mismatches(spec, as_parts(given.observation), Rule(), OBSERVATION)
+
+
 def _wrong_items(buffer: Any, items: Any) -> list[Mismatch]:
     """What a stock buffer was given. If a driver made it, the buffer is what is wrong."""
     spec, items, size = as_parts(buffer.data_spec), as_parts(items), int(buffer._batch_size)
@@ -112,6 +154,10 @@ def _wrong_items(buffer: Any, items: Any) -> list[Mismatch]:
         )
         expected = f"batch_size={outer[0]}, as the environment has"
         return [Mismatch((), "batch size", expected, f"a buffer with batch_size={size}", fix)]
+    for mismatch in found:
+        if mismatch.path == ("next_step_type",):  # Users never set it, unless they build by hand.
+            fix = "make each time step with ts.transition(observation, float(reward)) and its kin"
+            return [dataclasses.replace(mismatch, fix=fix)]
     return found
 
 
@@ -164,6 +210,12 @@ def _wrong_input(names: dict[str, Any], error: BaseException) -> list[Mismatch]:
         length, found = names["sequence_length"], names["value"].discount.shape[1]
         fix = f"sample with num_steps={length}"
         return [Mismatch((), "outer axis", f"{length} steps in time", str(found), fix)]
+    if "must have two outer dimensions" in str(error) and "sequence_length" in names:
+        length, outer = names["sequence_length"], shape_of(names["value"].discount) or ()
+        # Any other single axis is a batch of steps, for which the walk has its own advice.
+        if len(outer) == 1 and length in (None, outer[0]):
+            fix = "sample with both sample_batch_size and num_steps, or use buffer.gather_all()"
+            return [Mismatch((), "outer axis", "batch and time axes", f"shape {outer}", fix)]
     return []
 
 
@@ -175,7 +227,11 @@ def _compare(check: _Check, names: dict[str, Any]) -> list[Mismatch]:
     if check.compares_bounds:
         rule = ExactRule()
     elif check.compares_leaves and any(hasattr(x, "shape") for _, x in leaves_with_paths(expected)):
-        rule = ShapeAndDtypeRule(usual_outer_shape(expected, actual, names.get(check.outer_rank)))
+        outer = usual_outer_shape(expected, actual, names.get(check.outer_rank))
+        if isinstance(expected, Leaf) and not outer:  # No other leaf shows the batch axes.
+            shape = shape_of(actual) or ()
+            outer = shape[: max(len(shape) - len(expected.shape), 0)]
+        rule = ShapeAndDtypeRule(outer)
     return find_mismatches(expected, actual, rule)
 
 

@@ -67,7 +67,10 @@ def saved_policy_call(message: str) -> list[Mismatch]:
         key, saved_key = key.strip(), saved_key.strip()
         is_field = saved_key in ("step_type", "reward", "discount", "observation")
         path = (Field(saved_key),) if is_field else (*OBSERVATION, saved_key) if saved_key else ()
-        if key != saved_key:
+        if key != saved_key and saved_key == "observation":
+            fix = "pass the array itself as the observation"
+            found.append(Mismatch(path, "nest for array", "an array", "a nest", fix))
+        elif key != saved_key:
             found.append(
                 Mismatch(
                     path,

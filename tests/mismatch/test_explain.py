@@ -107,14 +107,15 @@ def test_other_errors_give_none():
 
 @pytest.mark.parametrize("name", MISTAKES)
 def test_mistake_is_named_from_its_error_and_from_its_text_and_the_fix_works(name):
-    run, words = MISTAKES[name]
+    run, words, shows_in_text = MISTAKES[name]
     with pytest.raises(Exception) as caught:  # noqa: PT011
         run(fixed=False)
     pasted = "".join(traceback.format_exception(caught.value))
     found = sb.explain(caught.value)
     assert re.search(words, str(found), re.DOTALL), (found, pasted[-900:])
     assert len(found) == 1
-    assert re.search(words, str(sb.explain(pasted)), re.DOTALL), sb.explain(pasted)
+    if shows_in_text:
+        assert re.search(words, str(sb.explain(pasted)), re.DOTALL), sb.explain(pasted)
     run(fixed=True)
 
 
