@@ -17,7 +17,10 @@ def to_tensor(array: Any) -> Any:
     arrays that will not change while the tensor is in use.
     """
     ensure_initialized()  # Doing this at import would freeze TensorFlow's device settings.
-    return _EagerTensor(array, None)
+    try:
+        return _EagerTensor(array, None)
+    except SystemError as error:  # What TensorFlow makes of a Ctrl-C while it reads its context.
+        raise KeyboardInterrupt from error
 
 
 def share_as_tensor(array: Any) -> Any:

@@ -7,6 +7,7 @@ import threading
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.eager import context
 from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
 
 import specbridge as sb
@@ -29,6 +30,15 @@ def test_tensor_outlives_the_aligned_array_that_it_may_share():
     del memory
     np.zeros(2**20, np.float32).fill(2)
     assert tensor.numpy().tolist() == [1] * 4096
+
+
+def test_interrupt_while_a_tensor_is_made_stays_one(monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(context.Context, "_handle", property(interrupt))
+        to_tensor(np.ones(3))
 
 
 def test_call_after_a_driver_waits_for_it():
