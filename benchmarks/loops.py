@@ -76,10 +76,8 @@ class Loop:
         """Each call is compiled. `collect` stands in for the driver."""
         collect = collect or self.collect
         dataset = self.buffer.as_dataset(sample_batch_size=self.batch, num_steps=2)
-        batches, train = (
-            iter(dataset if self.is_ours else dataset.prefetch(3)),
-            common.function(self.agent.train),
-        )
+        batches = iter(dataset if self.is_ours else dataset.prefetch(3))
+        train = common.function(self.agent.train)
         return lambda: (collect(), train(next(batches)[0]))
 
     def as_in_the_tutorial(self):

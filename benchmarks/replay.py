@@ -176,10 +176,8 @@ def logs(workloads, count=1_000_000):
 
     work = "Load 1,000,000 transitions into a new buffer"
     yield Race(work, "cpprb", lambda: cpprb.ReplayBuffer(count, fields).add(**rows), ours)
-    add, step = (
-        traced_add(TFUniformReplayBuffer(agent.collect_data_spec, 1)),
-        endless(recorded_frames(workloads[0].source(1))[1]),
-    )
+    add = traced_add(TFUniformReplayBuffer(agent.collect_data_spec, 1))
+    step = endless(recorded_frames(workloads[0].source(1))[1])
     yield Race(
         "The same",
         "stock `add_batch` of only 1,000",
@@ -193,10 +191,8 @@ def hindsight(_):
     space = gymnasium.spaces.Dict(
         observation=gymnasium.spaces.Box(0, 1, (10,)), achieved_goal=goal, desired_goal=goal
     )
-    encoding, random = (
-        sb.make_encoding(space, gymnasium.spaces.Discrete(2), for_agent=DqnAgent),
-        np.random.default_rng(0),
-    )
+    encoding = sb.make_encoding(space, gymnasium.spaces.Discrete(2), for_agent=DqnAgent)
+    random = np.random.default_rng(0)
 
     def reward(achieved, desired, *_):
         return -1.0 * (np.linalg.norm(achieved - desired, axis=-1) > 0.05)

@@ -12,7 +12,7 @@ from .convert.specs import to_array_spec as to_array_spec
 from .convert.specs import to_gym_space as to_gym_space
 from .convert.specs import to_tf_spec as to_tf_spec
 from .encoding.encoding import Encoding as Encoding
-from .encoding.encoding import make_encoding as make_encoding
+from .encoding.making import make_encoding as make_encoding
 from .envs.adapter import PyAdapter as PyAdapter
 from .envs.checking import check_env as check_env
 from .envs.driver import make_driver as make_driver

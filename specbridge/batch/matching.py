@@ -189,10 +189,8 @@ class Matcher:
             )
             for position, row in enumerate(rows):
                 if not is_sequence(row) or len(row) != count:
-                    found, fix = (
-                        f"{describe(row)} in row {position}",
-                        f"give every observation {count} parts",
-                    )
+                    found = f"{describe(row)} in row {position}"
+                    fix = f"give every observation {count} parts"
                     return self._note(entry.path, "ragged", describe(node), found, fix)
             columns = [[row[i] for row in rows] for i in range(count)]
         entry = dataclasses.replace(entry, has_rows=True)

@@ -98,10 +98,8 @@ def gap_in_numbering(entries: list[Entry], count: int, path: Path) -> Iterator[M
         return
     numbered = {int(plain(entry.name)): entry for entry in entries}
     start = int(0 not in numbered and count in numbered)
-    wanted, expected = (
-        set(range(start, start + count)),
-        f"columns numbered {start} to {start + count - 1}",
-    )
+    wanted = set(range(start, start + count))
+    expected = f"columns numbered {start} to {start + count - 1}"
     if missing := wanted - set(numbered):
         fix = "add the missing column"
         yield Mismatch(path, "missing column", expected, f"none numbered {min(missing)}", fix)

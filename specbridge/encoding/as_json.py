@@ -15,7 +15,8 @@ from specbridge._core.parts import Compound
 from specbridge._core.paths import Field
 from specbridge.convert import compounds
 from specbridge.encoding.actions import ActionMap, Grouping
-from specbridge.encoding.encoding import Encoding, Stage, make_codecs
+from specbridge.encoding.encoding import Encoding, Stage
+from specbridge.encoding.making import make_codecs
 from specbridge.encoding.observations import Form, Route
 
 FORMAT_VERSION = 1
@@ -93,10 +94,8 @@ def _write(node: Any) -> dict[str, Any]:
         return _write_compound(node) | {
             "members": [_write(parts) for _, parts, _ in node.members()]
         }
-    keys, members = (
-        [key for key, _ in children(node)],
-        [_write(child) for _, child in children(node)],
-    )
+    keys = [key for key, _ in children(node)]
+    members = [_write(child) for _, child in children(node)]
     if is_record(node):
         return {"type": "record", "name": node.__class__.__name__, "keys": keys, "members": members}
     if is_dict(node):

@@ -144,10 +144,8 @@ class _Numbers(tf.keras.layers.Layer):
 class _Categories(tf.keras.layers.Layer):
     def __init__(self, leaf: Leaf) -> None:
         super().__init__()
-        self._leaf, self._count = (
-            leaf,
-            int((leaf.high.astype(object) - leaf.low + np.ones(1, int)).max()),
-        )
+        self._leaf = leaf
+        self._count = int((leaf.high.astype(object) - leaf.low + np.ones(1, int)).max())
         if self._count > MAX_EMBEDDED:
             fix = "declare it as a Box, or hash it to fewer values"
             raise refusal(

@@ -9,8 +9,9 @@ from specbridge._core.nests import Nest, is_dict
 from specbridge._core.parts import paddings
 from specbridge.convert.spaces import spec_leaves
 from specbridge.encoding.agents import Family
-from specbridge.encoding.encoding import Encoding, fit_encoding, read_spaces
+from specbridge.encoding.encoding import Encoding
 from specbridge.encoding.images import is_image
+from specbridge.encoding.making import fit_encoding, read_spaces
 from specbridge.envs import sources
 from specbridge.envs.inspection import has_method, stack_size
 

@@ -225,14 +225,13 @@ class _Stepper:
 
 
 def _limit(maximum_iterations: Any) -> Any:
-    limit = tf.int32.max if maximum_iterations is None else maximum_iterations
-    return tf.cast(limit, tf.int32) if tf.is_tensor(limit) else tf.constant(limit, tf.int32)
+    if maximum_iterations is None:
+        return tf.constant(tf.int32.max)
+    return tf.cast(tf.convert_to_tensor(maximum_iterations), tf.int32)
 
 
 def _is_our_add(observer: Any) -> bool:
-    function = getattr(observer, "__func__", None)
-    is_add = getattr(function, "__qualname__", "") == "Buffer.add_batch"
-    return is_add and getattr(function, "__module__", "").startswith("specbridge.")
+    return getattr(getattr(observer, "__func__", None), "shares_step", False)
 
 
 def _trajectory(before: Any, action: Any, info: Any, after: Any) -> Any:

@@ -9,7 +9,8 @@ from gymnasium.vector import VectorEnv
 from specbridge._tf import tf_agents
 from specbridge.convert.spaces import MaxItems
 from specbridge.encoding.agents import Family, family_of
-from specbridge.encoding.encoding import MaskSource, fit_encoding, read_spaces
+from specbridge.encoding.encoding import MaskSource
+from specbridge.encoding.making import fit_encoding, read_spaces
 from specbridge.envs import sources
 from specbridge.envs.adapter import PyAdapter
 from specbridge.envs.bandits import SingleRounds, VectorRounds, WrappingRounds

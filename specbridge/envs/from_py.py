@@ -13,7 +13,8 @@ from specbridge._core.leaf import bounded, leaf_of_spec
 from specbridge._core.nests import Layout, is_dict, map_leaves
 from specbridge.convert.spaces import spec_leaves
 from specbridge.convert.specs import array_spec
-from specbridge.encoding.encoding import MaskSource, fit_encoding, identity_encoding
+from specbridge.encoding.encoding import MaskSource
+from specbridge.encoding.making import fit_encoding, identity_encoding
 from specbridge.envs.adapter import Outcome, PyAdapter, TimeStep
 from specbridge.envs.inspection import stack_size
 from specbridge.envs.results import STEP_REFUSED

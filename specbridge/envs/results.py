@@ -28,10 +28,8 @@ def is_info(info: Any) -> bool:
 def reset_mismatches(result: Any) -> Iterator[Mismatch]:
     """What is wrong with the form of what `reset` returned, if anything."""
     if not (isinstance(result, tuple) and len(result) == 2 and is_info(result[1])):
-        fix, path = (
-            "return (observation, info) from reset(), with {} if there is no info",
-            (Field("reset()"),),
-        )
+        fix = "return (observation, info) from reset(), with {} if there is no info"
+        path = (Field("reset()"),)
         yield Mismatch(path, "return value", "(observation, info)", describe(result), fix)
 
 

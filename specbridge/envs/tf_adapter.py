@@ -66,10 +66,8 @@ class TFAdapter(tf_agents.environments.TFPyEnvironment):
     def _step(self, actions: Any) -> Any:
         if tf.executing_eagerly():
             return self._run(lambda: self._env.step(actions))
-        inputs, pack = (
-            self._actions.check_symbolic(actions, (self.batch_size,)),
-            self._actions.layout.pack,
-        )
+        inputs = self._actions.check_symbolic(actions, (self.batch_size,))
+        pack = self._actions.layout.pack
         return self._run(lambda *arrays: self._env.step(pack(arrays)), inputs)
 
     @unconverted

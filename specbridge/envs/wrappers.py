@@ -11,7 +11,8 @@ from specbridge._core.leaf import Kind, Leaf
 from specbridge._core.nests import Layout, Nest
 from specbridge._tf import tf_agents
 from specbridge.convert.spaces import spec_leaves
-from specbridge.encoding.encoding import Encoding, identity_encoding, is_marked, make_encoding
+from specbridge.encoding.encoding import Encoding, is_marked
+from specbridge.encoding.making import identity_encoding, make_encoding
 from specbridge.envs import sources
 from specbridge.envs.adapter import PyAdapter
 from specbridge.envs.inspection import reward_shape
@@ -93,10 +94,8 @@ def observation_leaves(env: Any) -> Nest:
         )
         if not leaf.is_discrete
     }
-    specs, leaves = (
-        tree.flatten(env.observation_spec()),
-        Layout(spec_leaves(env.observation_spec())),
-    )
+    specs = tree.flatten(env.observation_spec())
+    leaves = Layout(spec_leaves(env.observation_spec()))
     return leaves.pack(
         [
             dataclasses.replace(leaf, kind=Kind.QUANTITY) if spec.name in boxes else leaf

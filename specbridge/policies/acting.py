@@ -12,7 +12,8 @@ from specbridge._core.leaf import Shape
 from specbridge._core.nests import describe
 from specbridge._core.parts import Compound, is_sequence, nested_shape, resembles
 from specbridge._core.paths import quote
-from specbridge.encoding.encoding import OBSERVATION_REFUSED, Encoding, identity_encoding
+from specbridge.encoding.encoding import OBSERVATION_REFUSED, Encoding
+from specbridge.encoding.making import identity_encoding
 from specbridge.encoding.masks import mask_in_info
 from specbridge.encoding.operations import ArrayOperations, Transform
 from specbridge.envs import sources

@@ -82,10 +82,8 @@ def _build(runner: GraphRunner, encoding: Encoding, text: str) -> tuple[Any, dic
     )
     model.action = _function(runner.flat_graph(True, False), runner.input_specs(True))
     if runner.scorer:
-        graph, skipped = (
-            runner.flat_graph(True, True),
-            len(runner.actions.leaves) + len(runner.state_specs),
-        )
+        graph = runner.flat_graph(True, True)
+        skipped = len(runner.actions.leaves) + len(runner.state_specs)
         scores = _function(lambda *flat: graph(*flat)[skipped:], runner.input_specs(True))
         setattr(model, "q_values" if runner.scorer.are_values else "probabilities", scores)
 
@@ -149,10 +147,8 @@ def _serve(
 def _is_member(leaf: Leaf, tensor: Any) -> Any:
     """For each row, whether the casting rule would take it: in range if discrete, and no NaN."""
     if leaf.is_discrete:
-        values, (low, high) = (
-            tf.cast(tensor, tf.int64),
-            (bound.astype(np.int64) for bound in leaf.bounds()),
-        )
+        values = tf.cast(tensor, tf.int64)
+        (low, high) = (bound.astype(np.int64) for bound in leaf.bounds())
         is_sound = (values >= low) & (values <= high)
     else:
         is_sound = tf.cast(tensor, tf.float32) >= -np.inf

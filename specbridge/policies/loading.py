@@ -148,10 +148,8 @@ def _exported_runner(model: Any, encoding: Encoding) -> Runner:
 
 def _runner_for_path(folder: pathlib.Path) -> tuple[Runner, Any]:
     """For the folders of a `PolicySavedModelTrigger`, the trained weights are beside the model."""
-    weights, is_chosen = (
-        None,
-        folder.parent.name == "checkpoints" and (folder / "variables").is_dir(),
-    )
+    weights = None
+    is_chosen = folder.parent.name == "checkpoints" and (folder / "variables").is_dir()
     if not (folder / "saved_model.pb").is_file():
         root, weights = (folder.parent.parent, folder) if is_chosen else (folder, None)
         models = [

@@ -80,6 +80,8 @@ class Buffer(tf_agents.replay_buffers.replay_buffer.ReplayBuffer):
             self._add_in_graph(items)
         return ()  # In a graph, DynamicEpisodeDriver fails on an observer that returns None.
 
+    vars(add_batch)["shares_step"] = True  # `make_driver` then calls `_add` in its place.
+
     @unconverted
     def sample(self, batch_size: int, num_steps: int | None = None) -> Any:
         """A `Trajectory` of random windows, shaped [batch_size, num_steps, ...], for `agent.train`.

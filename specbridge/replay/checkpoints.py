@@ -4,36 +4,29 @@ docs/checkpoints.md describes it. Every later version must open each earlier one
 """
 
 import dataclasses
-import functools
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from specbridge._core.codec import Codec
-from specbridge._core.errors import Mismatch, refusal, refuse_any
-from specbridge._core.leaf import Array, Leaf
-from specbridge._core.paths import Field, Path
-from specbridge._core.shapes import describe_shape
-from specbridge.encoding.images import channels_last, channels_last_leaf, is_image
-from specbridge.encoding.observations import Form
-from specbridge.encoding.operations import ArrayOperations
+from specbridge._core.errors import refusal
+from specbridge._core.leaf import Array
+from specbridge._core.paths import Field
 from specbridge.envs.journal import digest
 from specbridge.replay import version_1
 from specbridge.replay.links import BREAK, LOGGED, VOID
 from specbridge.replay.memory import release
 from specbridge.replay.neighbours import Tail
 from specbridge.replay.samplers import Sampler
-from specbridge.replay.schema import Schema
+from specbridge.replay.saved_leaves import REFUSED, conversions_for, saved_leaves
 from specbridge.replay.stack_layout import Stack
 from specbridge.replay.stacks import Extras
 from specbridge.replay.store import Store, stack_name
 
 FORMAT_VERSION = 2
-REFUSED = "The checkpoint does not fit this buffer, which is unchanged."
-_SPEC_FIX = "restore with the agent and the environment that the checkpoint was made with"
 _CHUNK_BYTES = 1 << 25
 
 
@@ -112,7 +105,7 @@ def load(like: Sampler, text: bytes, data: Array) -> State:
             (Field("capacity"),),
             REFUSED,
         )
-    conversions = _conversions(old.schema, header)
+    conversions = conversions_for(old.schema, header)
     store = Store(old.schema, old.capacity, old.stacks, old.directory)
     settings = header["capacity"], header["num_envs"], [Stack(*stack) for stack in header["stacks"]]
     is_alike = settings == (old.capacity, old.schema.num_envs, old.stacks) and not any(conversions)
@@ -145,66 +138,6 @@ def _unpack(text: bytes, data: Array) -> tuple[dict[str, Any], dict[str, Array]]
     return version_1.migrate(header, arrays) if header["version"] == 1 else (header, arrays)
 
 
-def _saved_leaves(header: dict[str, Any]) -> dict[Path, Leaf]:
-    leaves = header["leaves"]
-    return {tuple(e["path"]): Leaf(tuple(e["shape"]), np.dtype(e["dtype"])) for e in leaves}
-
-
-def _conversions(schema: Schema, header: dict[str, Any]) -> list[Callable[[Array], Array] | None]:
-    """For each leaf, what makes saved values into the buffer's. Refuses leaves that differ more."""
-    layout, saved = schema.codec.layout, _saved_leaves(header)
-    routes = dict(
-        zip(schema.positions("observation"), schema.encoding.stages[-1].routes.leaves, strict=True)
-    )
-    conversions: list[Callable[[Array], Array] | None] = []
-    found = []
-    for position, (path, leaf) in enumerate(zip(layout.paths, layout.leaves, strict=True)):
-        old = saved.pop(path, None)
-        is_old_image = (
-            header["version"] == 1 and old is not None and position in routes and is_image(old)
-        )
-        if old is None:
-            found.append(Mismatch(path, "missing key", "a leaf", "nothing", _SPEC_FIX))
-        elif (
-            is_old_image
-            and old.dtype == leaf.dtype
-            and (turn := _turner(old, leaf, routes[position].form))
-        ):
-            conversions.append(turn)
-        elif old.shape != leaf.shape:
-            shapes = describe_shape(leaf.shape), describe_shape(old.shape)
-            found.append(Mismatch(path, "shape", *shapes, _SPEC_FIX))
-        elif old.dtype == leaf.dtype:
-            conversions.append(None)
-        elif not old.shape and {old.dtype.name, leaf.dtype.name} == {"uint8", "int32"}:
-            # Adapters show such a scalar differently under NumPy 1 and 2.
-            conversions.append(functools.partial(_recast, Codec(leaf, path, REFUSED)))
-        else:
-            found.append(Mismatch(path, "dtype", leaf.dtype.name, old.dtype.name, _SPEC_FIX))
-    found += [
-        Mismatch((Field(str(p[0])), *p[1:]), "extra key", "nothing", "a leaf", _SPEC_FIX)
-        for p in saved
-    ]
-    refuse_any(found, REFUSED)
-    return conversions
-
-
-def _recast(codec: Codec, values: Array) -> Array:
-    return codec.cast(values, values.shape[:1])[0]
-
-
-def _turner(old: Leaf, leaf: Leaf, form: Form) -> Callable[[Array], Array] | None:
-    """Version 1 kept images as the environment gave them, and not channels-last."""
-    if (*old.shape, 1) == leaf.shape:
-        return lambda images: images[..., None]
-    is_turned = (form is Form.STACK or old.shape != leaf.shape) and len(old.shape) > 2
-    if is_turned and channels_last_leaf(old).shape == leaf.shape:
-        return lambda images: channels_last(
-            images, old.shape, old.dtype, ArrayOperations((len(images),))
-        )
-    return None
-
-
 def _set_links(store: Store, header: dict[str, Any], arrays: dict[str, Array]) -> None:
     store.start_at(header["base"])
     store.links.oldest = store.links.written = header["oldest"]
@@ -235,7 +168,7 @@ def _copy_steps(
     """Adds the steps one stretch after another, to a store that is laid out in any other way."""
     schema = store.schema
     codec = Codec(
-        schema.codec.layout.pack([_saved_leaves(header)[p] for p in schema.codec.layout.paths])
+        schema.codec.layout.pack([saved_leaves(header)[p] for p in schema.codec.layout.paths])
     )
     saved_schema = dataclasses.replace(schema, codec=codec, num_envs=header["num_envs"])
     stacks = [Stack(*stack) for stack in header["stacks"]]
@@ -245,11 +178,7 @@ def _copy_steps(
     if header["num_envs"] != schema.num_envs:
         flags = flags | LOGGED
     store.start_at(header["oldest"])
-    ids, step_bytes = (
-        saved.links.ids(),
-        sum(leaf.size * leaf.dtype.itemsize for leaf in codec.leaves),
-    )
-    step = max(_CHUNK_BYTES // step_bytes, 1)
+    ids, step = saved.links.ids(), max(_CHUNK_BYTES // saved_schema.step_bytes, 1)
     for start in range(0, len(ids), step):
         rows = slice(start, start + step)
         values = [

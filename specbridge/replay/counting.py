@@ -32,11 +32,9 @@ class MoveCounter:
         journal, clock = self._journal, self._clock
         was_reset = journal.last_reset > clock and not is_idle
         moved = journal.count - (journal.last_reset if was_reset else clock)
-        self._clock, previous, self._previous[is_idle] = (
-            journal.count,
-            self._previous[is_idle],
-            moved,
-        )
+        self._clock = journal.count
+        previous = self._previous[is_idle]
+        self._previous[is_idle] = moved
         if journal.count == clock:
             return None
         if self._learns and previous is not None:

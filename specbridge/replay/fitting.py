@@ -14,7 +14,8 @@ from specbridge._core.walk import find_mismatches
 from specbridge.convert.spaces import spec_leaves
 from specbridge.encoding.actions import Grouping
 from specbridge.encoding.agents import traits_of
-from specbridge.encoding.encoding import Encoding, identity_encoding, is_marked
+from specbridge.encoding.encoding import Encoding, is_marked
+from specbridge.encoding.making import identity_encoding
 from specbridge.envs import sources
 from specbridge.envs.inspection import batch_mismatches
 from specbridge.envs.wrappers import require_encoding, seen_encoding

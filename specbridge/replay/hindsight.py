@@ -151,10 +151,8 @@ class HindsightSampler(Sampler):
         self._relabeller = relabeller
         # A run is a stretch of one episode whose steps are evenly spaced in the store. For each
         # step the id of its run's first, and by that id the run's last so far.
-        self._firsts, self._lasts = (
-            np.zeros(store.capacity, np.int64),
-            np.zeros(2 * store.capacity, np.int64),
-        )
+        self._firsts = np.zeros(store.capacity, np.int64)
+        self._lasts = np.zeros(2 * store.capacity, np.int64)
         self._next = 0
 
     def over(self, store: Store) -> Sampler:
@@ -166,11 +164,9 @@ class HindsightSampler(Sampler):
             return
         ids = np.arange(first, links.written)
         earlier, steps = links.predecessors(ids), links.facts(ids)
-        before, slots, earlier_slots = (
-            links.facts(earlier),
-            ids % links.capacity,
-            earlier % links.capacity,
-        )
+        before = links.facts(earlier)
+        slots = ids % links.capacity
+        earlier_slots = earlier % links.capacity
         is_even = (links.back[slots] == links.back[earlier_slots]) | (before.step_type == FIRST)
         goes_on = (earlier != ids) & before.leads_to(steps) & (steps.step_type != FIRST) & is_even
         firsts = np.where(goes_on & (earlier < first), self._firsts[earlier_slots], ids)
@@ -203,10 +199,8 @@ class HindsightSampler(Sampler):
         is_one_episode = (earlier.leads_to(later) & schema.rule.is_live(earlier)).all(axis=1)
         achieved = relabeller.achieved.view(arrays[relabeller.achieved.position], 2)
         desired = relabeller.desired.view(arrays[relabeller.desired.position], 2)
-        (reward,), (step_type, next_step_type, discount) = (
-            (arrays[i] for i in schema.positions("reward")),
-            schema.markers(arrays),
-        )
+        (reward,) = (arrays[i] for i in schema.positions("reward"))
+        step_type, next_step_type, discount = schema.markers(arrays)
         if relabeller.checks_reward and is_one_episode.any():
             self._require_same_reward(
                 achieved[is_one_episode], desired[is_one_episode], reward[is_one_episode]

@@ -15,7 +15,7 @@ from specbridge._tf.graph import unconverted
 from specbridge._tf.saving import Saved
 from specbridge._tf.tensors import to_tensor
 from specbridge.encoding.agents import Idle
-from specbridge.replay import checkpoints, logs
+from specbridge.replay import checkpoints, loading, logs
 from specbridge.replay.buffer import Buffer, BufferInfo, refuse_preprocessing
 from specbridge.replay.episodes import Episode, Episodes, with_idle_step
 from specbridge.replay.links import LOGGED
@@ -75,8 +75,8 @@ class UniformBuffer(Saved, Buffer):
         fields = observations, actions, rewards, next_observations, terminations, truncations
         self._add_log(logs.read_transitions(self._schema, fields, self._default_length))
 
-    def _add_log(self, log: logs.Log) -> None:
-        stretches = logs.checked(log, self._store)
+    def _add_log(self, log: loading.Log) -> None:
+        stretches = loading.checked(log, self._store)
         with self._lock:
             self._neighbours.settle(self._store.links)
             for arrays in stretches:

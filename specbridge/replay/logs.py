@@ -1,13 +1,11 @@
 """Reads logged episodes and transitions as stretches of steps."""
 
-import collections
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
-import tqdm
 
 from specbridge._core.arguments import FIRST, LAST, MID
 from specbridge._core.casting import extremes, first_index
@@ -21,15 +19,12 @@ from specbridge.batch.batching import Rows
 from specbridge.encoding.agents import Idle
 from specbridge.encoding.encoding import Encoding
 from specbridge.envs.wrappers import require_encoding
-from specbridge.replay.links import LOGGED
+from specbridge.replay.loading import Log
 from specbridge.replay.schema import Schema
-from specbridge.replay.store import Store
 
 _REFUSED = "The log was refused, and nothing was added."
 _FLAG = Leaf((), np.dtype(bool))
 _STRETCH_BYTES = 1 << 21
-# A log that can be read twice is, rather than kept beside the buffer beyond this size.
-_MOST_KEPT_BYTES = 1 << 24
 _EPISODE_FIELDS = "observations", "actions", "rewards", "terminations", "truncations"
 _ROW_FIELDS = (
     "observations",
@@ -39,49 +34,6 @@ _ROW_FIELDS = (
     "terminations",
     "truncations",
 )
-
-
-class Log(NamedTuple):
-    """`read()` gives stretches of steps, as arrays for the leaves, and how much each has read."""
-
-    read: Callable[[], Iterator[tuple[list[Array], int]]]
-    total: int | None
-    unit: str
-    can_be_read_twice: bool
-
-
-def checked(log: Log, store: Store) -> Iterator[list[Array]]:
-    """Reads the whole log and refuses a bad one. The result gives its stretches."""
-    kept: collections.deque[list[Array]] | None = collections.deque()
-    steps = size = 0
-    for arrays in _with_progress(log, "checking"):
-        if store.columns:
-            back = np.minimum(np.arange(len(arrays[0])), 1)
-            store.check_stacks(arrays, back, store.schema.codes(arrays, LOGGED))
-        steps, size = steps + len(arrays[0]), size + sum(array.nbytes for array in arrays)
-        if steps > store.capacity or (size > _MOST_KEPT_BYTES and log.can_be_read_twice):
-            kept = None
-        if kept is not None:
-            kept.append(arrays)
-    if steps > store.capacity:
-        raise ValueError(
-            f"The log takes {steps:,} steps, with one for each last observation, and the buffer "
-            f"holds {store.capacity:,}. Nothing was added. Pass "
-            f"capacity={steps + -steps % store.schema.num_envs} or more."
-        )
-    if kept is None:
-        return _with_progress(log, "adding")
-    return (kept.popleft() for _ in range(len(kept)))
-
-
-def _with_progress(log: Log, label: str) -> Iterator[list[Array]]:
-    # disable=None shows the bar on a terminal alone.
-    with tqdm.tqdm(
-        desc=label, total=log.total, unit=log.unit, disable=None, delay=1, leave=False
-    ) as bar:
-        for arrays, count in log.read():
-            yield arrays
-            bar.update(count)
 
 
 class _Fields:
@@ -210,10 +162,8 @@ def read_episodes(schema: Schema, episodes: Any) -> Log:
             (terminated,), (truncated,) = fields.read("terminations"), fields.read("truncations")
             for name, flags in (("terminations", terminated), ("truncations", truncated)):
                 if flags[:-1].any():
-                    found, fix = (
-                        f"one in row {flags.argmax()} of {count}",
-                        "split the episode there, or use add_transitions",
-                    )
+                    found = f"one in row {flags.argmax()} of {count}"
+                    fix = "split the episode there, or use add_transitions"
                     fields.refuse(name, "value", "an end in the last row alone", found, fix)
             observations, actions, rewards = map(fields.read, _EPISODE_FIELDS[:3])
             yield (
@@ -255,8 +205,7 @@ def read_transitions(schema: Schema, values: Sequence[Any], length: int | None) 
     }
     fields = _Fields(schema, given, ())
     count = fields.require_aligned(more_observations=0)
-    step_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in schema.codec.leaves)
-    stretch = max(_STRETCH_BYTES // step_bytes, 16)
+    stretch = max(_STRETCH_BYTES // schema.step_bytes, 16)
 
     def read() -> Iterator[tuple[list[Array], int]]:
         joined = could_join = 0
@@ -277,10 +226,8 @@ def read_transitions(schema: Schema, values: Sequence[Any], length: int | None) 
             goes_on[:pairs] = ~is_done[:pairs] & _equal_rows(
                 [a[1:] for a in observations], [a[:pairs] for a in following]
             )
-            joined, could_join = (
-                joined + np.count_nonzero(goes_on),
-                could_join + pairs - np.count_nonzero(is_done[:pairs]),
-            )
+            joined = joined + np.count_nonzero(goes_on)
+            could_join = could_join + pairs - np.count_nonzero(is_done[:pairs])
             ends = np.flatnonzero(~goes_on)
             rows = _repeating(ends, stop - start + len(ends))
             observations = [array.take(rows, 0) for array in observations]

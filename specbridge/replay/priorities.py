@@ -47,10 +47,8 @@ class PrioritizedWindows(Windows):
             slots, total = self._tree.find(random.random(count))
             if total == 0:
                 raise NotEnoughDataError("Every priority is 0. Add a small constant, such as 1e-6.")
-            starts, weights = (
-                self._id_in_slot.take(slots, mode="clip"),
-                self._tree.weights.take(slots),
-            )
+            starts = self._id_in_slot.take(slots, mode="clip")
+            weights = self._tree.weights.take(slots)
             if starts.item(starts.argmin()) < self.links.oldest:  # An interrupt left it behind.
                 self._forget(slots[(starts < self.links.oldest) & (weights > 0)])
             elif weights.item(weights.argmin()) > 0:  # Rounding can land on an empty slot.

@@ -28,6 +28,10 @@ class Schema:
     encoding: Encoding
     takes_time_axis: bool  # Behavioural cloning by default takes [batch, ...].
 
+    @property
+    def step_bytes(self) -> int:
+        return sum(leaf.size * leaf.dtype.itemsize for leaf in self.codec.leaves)
+
     def positions(self, field: str) -> list[int]:
         """The positions, among a step's leaves, of those of one field of the `Trajectory`."""
         return self._positions.get(field, [])

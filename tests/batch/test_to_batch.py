@@ -130,10 +130,8 @@ def test_rank_and_type_decide_the_reading(space, data, expected):
 def test_list_of_generated_observations_is_their_stack(seed):
     space = random_space(np.random.default_rng(seed), variable=1)
     space.seed(seed)
-    values, codec = (
-        [space.sample() for _ in range(1 + seed % 3)],
-        sb.codec(space, max_items=MAX_ITEMS),
-    )
+    values = [space.sample() for _ in range(1 + seed % 3)]
+    codec = sb.codec(space, max_items=MAX_ITEMS)
     expected = tf.nest.map_structure(lambda *rows: np.stack(rows), *map(codec.encode, values))
     assert_same_value(sb.to_batch(values, space, max_items=MAX_ITEMS), expected)
 

@@ -55,10 +55,8 @@ def test_a_wrapper_tells_the_axis_of_a_small_stack(frame, mode):
 def test_keep_images_leaves_each_image_beside_one_vector():
     space = s.Dict(eyes=s.Dict(left=pixels(4, 30, 30)), gear=s.Discrete(2), speed=s.Box(0, 1, (2,)))
     source = SamplingEnv(space)
-    shown, given = (
-        sb.to_py_env(source, for_agent=PPO, keep_images=True).reset().observation,
-        source.given[0],
-    )
+    shown = sb.to_py_env(source, for_agent=PPO, keep_images=True).reset().observation
+    given = source.given[0]
     vector = np.float32([*np.eye(2)[given["gear"]], *given["speed"]])
     assert_same_value(
         shown, {"eyes_left": naive_channels_last(given["eyes"]["left"]), "vector": vector}
@@ -127,10 +125,8 @@ def test_every_space_trains_copies_and_saves(fitted, recurrent, tmp_path):
 
 
 def test_fitted_and_unfitted_networks_read_the_same():
-    space, outputs = (
-        s.Dict(a=s.MultiDiscrete([2, 70], start=[3, -1]), b=pixels(4, 30, 30), c=s.Text(4)),
-        [],
-    )
+    space = s.Dict(a=s.MultiDiscrete([2, 70], start=[3, -1]), b=pixels(4, 30, 30), c=s.Text(4))
+    outputs = []
     for options in ({}, {"for_agent": DQN}):
         tf.keras.utils.set_random_seed(0)
         env = sb.to_tf_env(SamplingEnv(space), seed=1, **options)
@@ -140,10 +136,8 @@ def test_fitted_and_unfitted_networks_read_the_same():
 
 def test_critic_reads_the_action():
     env = sb.to_tf_env(SamplingEnv(pixels(7, 7, 3), s.Box(-1, 1, (2,))), for_agent=SAC)
-    critic, observation = (
-        make_agent(SAC, env, preprocess=True)._critic_network_1,
-        env.reset().observation,
-    )
+    critic = make_agent(SAC, env, preprocess=True)._critic_network_1
+    observation = env.reset().observation
     assert critic((observation, tf.ones([1, 2])))[0] != critic((observation, -tf.ones([1, 2])))[0]
 
 

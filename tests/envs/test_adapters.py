@@ -25,10 +25,8 @@ BUILT_IN = [
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_gymnasiums_environments_validate_and_match_step_for_step(name):
     validate_py_environment(sb.to_py_env(gym.make(name, max_episode_steps=20)), episodes=2)
-    env, plain = (
-        sb.to_py_env(gym.make(name, max_episode_steps=9), seed=3),
-        gym.make(name, max_episode_steps=9),
-    )
+    env = sb.to_py_env(gym.make(name, max_episode_steps=9), seed=3)
+    plain = gym.make(name, max_episode_steps=9)
     plain.action_space.seed(0)
     step, expected, is_over = env.reset(), plain.reset(seed=3)[0], False
     for _ in range(30):
@@ -150,10 +148,8 @@ def test_reused_array_is_copied(graph):
 @pytest.mark.parametrize("wrap", [lambda f: f, tf.function], ids=["eager", "graph"])
 def test_stock_driver_and_metrics(wrap):
     env = sb.to_tf_env(SamplingEnv(s.Dict({"a b": s.Discrete(2)}), length=7))
-    metric, policy = (
-        tf_metrics.AverageReturnMetric(),
-        RandomTFPolicy(env.time_step_spec(), env.action_spec()),
-    )
+    metric = tf_metrics.AverageReturnMetric()
+    policy = RandomTFPolicy(env.time_step_spec(), env.action_spec())
     wrap(DynamicEpisodeDriver(env, policy, [metric], num_episodes=3).run)()
     assert metric.result() == 7
 

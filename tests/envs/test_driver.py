@@ -26,10 +26,8 @@ def collected(make_run, cls, rows, count, others, **options):
     tf.keras.utils.set_random_seed(0)
     env = sb.to_tf_env(gym.make_vec("CartPole-v1", rows) if rows else "CartPole-v1", seed=0)
     agent = make_agent(cls, env, **options)
-    ours, stock = (
-        sb.make_replay_buffer(agent, env),
-        TFUniformReplayBuffer(agent.collect_data_spec, env.batch_size),
-    )
+    ours = sb.make_replay_buffer(agent, env)
+    stock = TFUniformReplayBuffer(agent.collect_data_spec, env.batch_size)
     metrics = [
         tf_metrics.AverageReturnMetric(batch_size=env.batch_size),
         tf_metrics.EnvironmentSteps(),
@@ -110,7 +108,7 @@ def test_stale_time_step_does_no_harm():
     env, buffer, _traces, driver = counting()
     time_step, state = driver.run()
     env.reset()
-    driver.run(time_step, state), driver.run(maximum_iterations=0)
+    driver.run(time_step, state), driver.run(maximum_iterations=tf.Variable(0))
     assert buffer.gather_all().observation[0].numpy().tolist() == [[0, 0, 0], [0, 1, 0]]
 
 
@@ -191,10 +189,8 @@ def test_policy_with_branches_does_not_hang_on_one_core():
 
 def test_wrong_policy_and_wrong_environment_are_refused():
     env = sb.to_tf_env("CartPole-v1")
-    buffer, policy = (
-        sb.make_replay_buffer(make_agent(PPO, env), env),
-        RandomTFPolicy(env.time_step_spec(), env.action_spec()),
-    )
+    buffer = sb.make_replay_buffer(make_agent(PPO, env), env)
+    policy = RandomTFPolicy(env.time_step_spec(), env.action_spec())
     with pytest.raises(sb.SpecMismatchError, match="agent.collect_policy"):
         sb.make_driver(env, policy, [buffer.add_batch]).run()
     with pytest.raises(TypeError, match="to_tf_env"):

@@ -102,10 +102,8 @@ def test_one_step_episodes_are_rounds_that_a_bandit_learns(cls, rows):
         else cls(*specs, network, tf.keras.optimizers.Adam(0.2), epsilon=0.5)
     )
     buffer = sb.make_replay_buffer(agent, env, seed=0)
-    driver, train = (
-        sb.make_driver(env, agent.collect_policy, [buffer.add_batch], num_steps=12),
-        tf.function(agent.train),
-    )
+    driver = sb.make_driver(env, agent.collect_policy, [buffer.add_batch], num_steps=12)
+    train = tf.function(agent.train)
     for _ in range(25):
         driver.run(), train(buffer.sample(16))
     steps = buffer.gather_all()
@@ -125,10 +123,8 @@ def test_bandit_environment_has_the_stock_return():
     returns = []
     for adapt in (TFPyEnvironment, sb.to_tf_env):
         env = adapt(WheelPyEnvironment(0.5, [1, 1, 1, 1, 1], [1e-6] * 5, 1, 1e-6, batch_size=2))
-        metric, policy = (
-            AverageReturnMetric(batch_size=2),
-            FixedPolicy(0, env.time_step_spec(), env.action_spec()),
-        )
+        metric = AverageReturnMetric(batch_size=2)
+        policy = FixedPolicy(0, env.time_step_spec(), env.action_spec())
         DynamicEpisodeDriver(env, policy, [metric], num_episodes=20).run(maximum_iterations=30)
         returns.append(metric.result())
     np.testing.assert_allclose(returns, 1, atol=1e-3)
@@ -171,10 +167,8 @@ def test_episodes_too_long_for_the_buffer_give_a_capacity_that_works(steps):
         env = sb.to_tf_env(counting_vector(4, length=30))
         agent = make_agent(DQN, env)
         buffer = sb.make_replay_buffer(agent, env, capacity=capacity)
-        driver, count = (
-            sb.make_driver(env, agent.collect_policy, [buffer.add_batch], num_steps=4 * steps),
-            0,
-        )
+        driver = sb.make_driver(env, agent.collect_policy, [buffer.add_batch], num_steps=4 * steps)
+        count = 0
         for _ in range(90 // steps):
             driver.run()
             count += len(list(buffer.episodes(new_only=True)))

@@ -26,10 +26,8 @@ from tests.support.replay import Stream, as_rows, dqn, make_env
 
 
 def filled(num_envs=2, steps=10, length=2, **options):
-    buffer, stream = (
-        sb.make_replay_buffer(dqn(length), make_env(num_envs), **options),
-        Stream(num_envs, 0),
-    )
+    buffer = sb.make_replay_buffer(dqn(length), make_env(num_envs), **options)
+    stream = Stream(num_envs, 0)
     for _ in range(steps):
         buffer.add_batch(stream.next())
     return buffer

@@ -249,10 +249,8 @@ def test_large_buffer_is_saved_without_a_copy(tmp_path):
 
 def test_asynchronous_save_is_a_snapshot(tmp_path):
     (env, buffer), (_, other) = large(), large()
-    checkpoint, options = (
-        tf.train.Checkpoint(buffer=buffer),
-        tf.train.CheckpointOptions(enable_async=True),
-    )
+    checkpoint = tf.train.Checkpoint(buffer=buffer)
+    options = tf.train.CheckpointOptions(enable_async=True)
     record(env, buffer, 1)
     for start in (0, 31):
         record(env, buffer, 30)

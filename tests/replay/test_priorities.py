@@ -32,10 +32,8 @@ def test_distribution(alpha, capacity):
     experience, info = buffer.get_next(200_000, 2)
     np.testing.assert_array_equal(experience.reward[:, 0], info.ids + 1)
     np.testing.assert_allclose(info.probabilities, expected[info.ids], rtol=1e-5)
-    counts, means = (
-        np.bincount(info.ids, minlength=600)[expected > 0],
-        200_000 * expected[expected > 0],
-    )
+    counts = np.bincount(info.ids, minlength=600)[expected > 0]
+    means = 200_000 * expected[expected > 0]
     assert counts.sum() == 200_000
     chi_squared = ((counts - means) ** 2 / means).sum()
     assert abs(chi_squared - len(means)) < 4 * np.sqrt(2 * len(means))

@@ -179,10 +179,8 @@ def table_like(reverb, rate_limiter, length=2, **options):
 
 
 def connected(address, steps):
-    buffer, stream = (
-        sb.make_reverb_buffer(dqn(2), make_env(1), address, timeout=1),
-        Stream(1, 0, end_chance=0),
-    )
+    buffer = sb.make_reverb_buffer(dqn(2), make_env(1), address, timeout=1)
+    stream = Stream(1, 0, end_chance=0)
     for _ in range(steps):
         buffer.add_batch(stream.next())
     return buffer, stream

@@ -208,10 +208,8 @@ def tensor_specs_for_a_python_buffer(fixed):
 
 @mistake("one environment.*make_replay_buffer")
 def batch_for_a_python_buffer(fixed):
-    spec, env = (
-        usual().collect_data_spec,
-        sb.to_py_env(gym.vector.SyncVectorEnv([lambda: SamplingEnv(VECTOR)] * 2)),
-    )
+    spec = usual().collect_data_spec
+    env = sb.to_py_env(gym.vector.SyncVectorEnv([lambda: SamplingEnv(VECTOR)] * 2))
     stock = PyUniformReplayBuffer(specs.tensor_spec.to_array_spec(spec), 10)
     steps = tf.nest.map_structure(np.array, zeros(spec, 2))
     (sb.make_replay_buffer(usual(), env) if fixed else stock).add_batch(steps)
@@ -331,10 +329,8 @@ def checkpoint_of_another_network(fixed):
 
 
 def through_reverb(env, has_time_axis=True):
-    reverb, spec = (
-        pytest.importorskip("reverb"),
-        dqn(TFPyEnvironment(vector_env())).collect_data_spec,
-    )
+    reverb = pytest.importorskip("reverb")
+    spec = dqn(TFPyEnvironment(vector_env())).collect_data_spec
     signature = specs.tensor_spec.add_outer_dim(spec) if has_time_axis else spec
     server = reverb.Server([reverb.Table.queue("steps", 100, signature=signature)])
     try:
