@@ -119,6 +119,10 @@ class PyAdapter(tf_agents.environments.PyEnvironment):
         """Whether nothing has touched the environment since it gave the current time step."""
         return self.journal.time_step is self._current_time_step
 
+    def _has_left_time_step(self) -> bool:
+        """Whether the environment was moved, though by no adapter's step or reset."""
+        return self._was_moved
+
     def _reset(self) -> Any:
         self._current_time_step = self.journal.time_step = None
         return self._finish(self._restart(), None, True)
@@ -133,7 +137,7 @@ class PyAdapter(tf_agents.environments.PyEnvironment):
                 raise
             arrays = codec.cast(with_idle_rows_filled(codec, action, is_idle), self._outer)
         own_action = self._own.actions.rebuild(self._decode(arrays), self._batch_size is not None)
-        is_sound = self._is_undisturbed() and not self._was_moved
+        is_sound = self._is_undisturbed() and not self._has_left_time_step()
         self.journal.time_step = None
         return self._finish(self._advance(own_action), digest(arrays), is_sound)
 

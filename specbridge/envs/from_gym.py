@@ -12,7 +12,7 @@ from specbridge._core.leaf import Array
 from specbridge._core.paths import quote
 from specbridge.encoding.encoding import Encoding, MaskSource
 from specbridge.envs.adapter import Outcome, PyAdapter
-from specbridge.envs.inspection import call_method, has_method, innermost, rows_of
+from specbridge.envs.inspection import StepClock, call_method, has_method, innermost, rows_of
 from specbridge.envs.journal import journal_of
 from specbridge.envs.results import (
     LARGEST_REWARD,
@@ -41,6 +41,7 @@ class _GymAdapter(PyAdapter):
         self._reward_shape = encoding.reward.nest.shape
         self._next_seed: int | list[int] | None = None
         self._info: Any = {}
+        self._clock = StepClock(env)
 
     def seed(self, seed: int | Sequence[int]) -> None:
         """Seeds the next reset. Later episodes go on from it, and so differ from each other.
@@ -76,9 +77,13 @@ class _GymAdapter(PyAdapter):
             raise NotImplementedError(f"The environment has no {name} method; give it one.")
         return call_method(self._env, name, *arguments)
 
+    def _has_left_time_step(self) -> bool:
+        return self._was_moved or self._clock.has_moved()
+
     def _restart(self) -> Outcome:
         seed, self._next_seed = self._next_seed, None
         result = self._env.reset() if seed is None else self._env.reset(seed=seed)
+        self._clock.note()
         refuse_any(reset_mismatches(result), STEP_REFUSED)
         observation, self._info = result
         rows, reward = self._outer, np.zeros(self._outer + self._reward_shape, np.float32)
@@ -86,6 +91,7 @@ class _GymAdapter(PyAdapter):
 
     def _five_values(self, action: Any) -> Any:
         result = self._env.step(action)
+        self._clock.note()
         # If what follows is refused, the episode cannot go on: the next step will reset.
         self._current_time_step = None
         if not isinstance(result, tuple | list) or len(result) != 5:

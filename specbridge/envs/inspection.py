@@ -50,6 +50,27 @@ def rows_of(env: Any) -> Sequence[Any]:
     return list(core.envs) if is_local else []
 
 
+class StepClock:
+    """Tells that an environment was stepped or reset directly, where Gymnasium keeps a trace."""
+
+    # `TimeLimit` counts, and `SyncVectorEnv` and the native CartPole make a new array each time.
+    _NAMES = "_elapsed_steps", "_autoreset_envs", "prev_done"
+
+    def __init__(self, env: Any) -> None:
+        own = [layer for layer in layers(env) if type(layer).__module__.startswith("gym")]
+        traces = ((layer, name) for layer in own for name in self._NAMES if name in vars(layer))
+        self._layer: Any
+        self._layer, self._name = next(traces, (None, ""))
+        self.note()
+
+    def note(self) -> None:
+        self._seen = getattr(self._layer, self._name, None)
+
+    def has_moved(self) -> bool:
+        now = getattr(self._layer, self._name, None)
+        return now != self._seen if type(now) is int else now is not self._seen
+
+
 def is_bandit(env: Any) -> bool:
     """Whether every step is LAST, with no restart."""
     return any(

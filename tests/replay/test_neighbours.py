@@ -453,6 +453,33 @@ next(batches)
     )
 
 
+@pytest.mark.parametrize("copied", [False, True])
+@pytest.mark.parametrize("use", ["step", "reset"])
+@pytest.mark.parametrize("rows", [0, 2])
+def test_environment_that_is_used_directly_past_its_adapter(rows, use, copied):
+    env = sb.to_py_env(counting_vector(rows) if rows else gym.wrappers.TimeLimit(CountingEnv(), 99))
+    env.reset()
+    env = copy.deepcopy(env) if copied else env
+    buffer, plain = buffer_for(env), env.wrapped_env()
+    record(env, buffer, 3)
+    plain.reset() if use == "reset" else plain.step([0] * rows or 0)
+    record(env, buffer, 4)
+    later = (1, 1, 3) if use == "reset" else (0, 5, 7)
+    expected = (run(name, 0, 0, 3) | run(name, *later) for name in range(rows or 1))
+    assert served(buffer) == set().union(*expected)
+
+
+@pytest.mark.parametrize("make", [gym.make, lambda name: gym.make_vec(name, 2)])
+def test_evaluation_in_a_plain_loop_on_the_environment_of_training(make):
+    env = sb.to_py_env(plain := make("CartPole-v1"), seed=0)
+    buffer, _ = buffer_for(env), env.reset()
+    for _ in range(5):
+        record(env, buffer, 3)
+        plain.reset(), plain.step(plain.action_space.sample())
+    position, speed = np.moveaxis(buffer.sample(500).observation[..., :2], -1, 0)
+    np.testing.assert_allclose(position[:, 1], position[:, 0] + 0.02 * speed[:, 0], atol=1e-6)
+
+
 def test_driver_with_a_time_step_from_before_an_evaluation():
     env = sb.to_tf_env(counting_vector(2))
     agent = make_agent(DQN, env)
