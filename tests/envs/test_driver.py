@@ -9,7 +9,7 @@ import tensorflow as tf
 from tf_agents.drivers.driver import Driver
 from tf_agents.drivers.dynamic_episode_driver import DynamicEpisodeDriver
 from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
-from tf_agents.metrics import tf_metrics
+from tf_agents.metrics import py_metrics, tf_metrics
 from tf_agents.policies.random_tf_policy import RandomTFPolicy
 from tf_agents.replay_buffers import TFUniformReplayBuffer
 from tf_agents.utils import common
@@ -92,7 +92,12 @@ def counting(**count):
         env,
         buffer,
         traces,
-        sb.make_driver(env, agent.collect_policy, [buffer.add_batch, traces.append], **count),
+        sb.make_driver(
+            env,
+            agent.collect_policy,
+            [buffer.add_batch, tf.function(traces.append, autograph=False)],
+            **count,
+        ),
     )
 
 
@@ -102,6 +107,32 @@ def test_run_of_episodes_ends_on_the_idle_step_and_never_retraces():
         driver.run()
         assert buffer.gather_all().step_type[0, -1] == LAST
     assert (len(traces), buffer.num_frames()) == (1, 24)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tf.function], ids=["python", "graph"])
+def test_a_run_may_have_its_own_number_of_episodes(wrap):
+    _, buffer, traces, driver = counting(num_episodes=1)
+    wrap(lambda: (driver.run(num_episodes=3), driver.run(None, None, tf.constant(2))))()
+    assert (len(traces), buffer.num_frames()) == (1, 20)
+
+
+@pytest.mark.parametrize("count", [{"num_steps": 7}, {"num_episodes": 2}], ids=str)
+def test_python_observers_see_every_step_even_if_they_are_added_later(count):
+    env, seen, metric = sb.to_tf_env(CountingEnv(length=3)), [], py_metrics.AverageReturnMetric()
+    agent = make_agent(PPO, env)
+    driver, buffer = (
+        sb.make_driver(env, agent.collect_policy, **count),
+        sb.make_replay_buffer(agent, env),
+    )
+    driver.run(), env.reset()
+    driver.observers.extend(
+        [seen.append, buffer.add_batch, lambda step: metric(tf.nest.map_structure(np.array, step))]
+    )
+    driver.run()
+    steps = tf.nest.map_structure(lambda *each: tf.stack(each, axis=1), *seen)
+    for actual, expected in zip(*map(tf.nest.flatten, (steps, buffer.gather_all())), strict=True):
+        np.testing.assert_array_equal(actual, expected)
+    assert metric.result() == 3
 
 
 def test_stale_time_step_does_no_harm():
@@ -195,3 +226,5 @@ def test_wrong_policy_and_wrong_environment_are_refused():
         sb.make_driver(env, policy, [buffer.add_batch]).run()
     with pytest.raises(TypeError, match="to_tf_env"):
         sb.make_driver(env.pyenv, policy)
+    with pytest.raises(TypeError, match="square brackets"):
+        sb.make_driver(env, policy, buffer.add_batch)
