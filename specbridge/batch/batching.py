@@ -14,6 +14,7 @@ from specbridge._core.parts import nested_shape
 from specbridge.batch.cells import Column
 from specbridge.batch.forms import Entry, is_pandas, with_common_labels
 from specbridge.batch.matching import Matcher, width
+from specbridge.batch.names import without_next
 from specbridge.convert.spaces import MaxItems, is_space, space_parts, spec_leaves
 
 _REFUSED = "The data was refused."
@@ -104,6 +105,17 @@ class Rows:
                 fix = "sort every field by its index, or pass .to_numpy() of each"
                 return "ambiguous", "the actions' labels", "those in another order", fix
         return None
+
+    def follow(self, orders: dict[tuple[int, frozenset[str]], list[str]]) -> None:
+        """Puts each leaf's columns in the order that `orders` has for those names, or notes it.
+
+        Names that are not numbered count by position, so all tables of one log must agree on it.
+        """
+        for part, columns in enumerate(self._columns):
+            by_name = {without_next(column.name): column for column in columns}
+            if len(by_name) == len(columns) > 1:
+                order = orders.setdefault((part, frozenset(by_name)), list(by_name))
+                columns[:] = map(by_name.__getitem__, order)
 
     def index(self) -> Any:
         """Each row's label in a DataFrame or Series, or else its position in the input."""

@@ -47,6 +47,11 @@ def other_fields(entries: Sequence[Entry], field: str) -> Iterator[Mismatch]:
             )
 
 
+def without_next(path: Path) -> str:
+    """A column's name, without what marks it as part of the next observation."""
+    return re.sub(r"next[ _.]?|[ _.]next$|'$", "", ".".join(map(plain, path)))
+
+
 def split_name(name: Hashable, keys: Mapping[str, Hashable]) -> tuple[Hashable, str] | None:
     """`pos_3` as ('pos', '3'), and `arm.angle` as ('arm', 'angle'), given those plain keys."""
     text = str(name).strip()

@@ -39,7 +39,9 @@ _ROW_FIELDS = (
 class _Fields:
     """The fields of one episode or of one table of transitions, to be read a stretch at a time."""
 
-    def __init__(self, schema: Schema, values: Mapping[str, Any], root: Path) -> None:
+    def __init__(
+        self, schema: Schema, values: Mapping[str, Any], root: Path, orders: dict[Any, Any]
+    ) -> None:
         encoding, reward = schema.encoding, Codec(schema.codec.parts.reward)
         codecs = {
             "observations": encoding.source,
@@ -52,6 +54,7 @@ class _Fields:
         for name, value in values.items():
             read = functools.partial(Rows, codec=codecs.get(name, _flag_codec()), field=name)
             self.rows[name] = self._within(name, read, value)
+            self.rows[name].follow(orders.setdefault(name.removeprefix("next_"), {}))
 
     def _within(self, name: str, function: Callable[[Any], Any], argument: Any) -> Any:
         return within((*self._root, Field(name)), function, argument, _REFUSED)
@@ -152,11 +155,12 @@ def read_episodes(schema: Schema, episodes: Any) -> Log:
     _require_learnable(schema)
     if is_dict(episodes) or hasattr(episodes, "observations"):
         raise TypeError("add_episodes takes several episodes; pass one as [episode].")
+    orders: dict[Any, Any] = {}
 
     def read() -> Iterator[tuple[list[Array], int]]:
         for number, episode in enumerate(episodes):
             root = (Field("episodes"), number)
-            fields = _Fields(schema, _episode_values(schema.encoding, episode, root), root)
+            fields = _Fields(schema, _episode_values(schema.encoding, episode, root), root, orders)
             if not (count := fields.require_aligned(more_observations=1)):
                 continue
             (terminated,), (truncated,) = fields.read("terminations"), fields.read("truncations")
@@ -203,7 +207,7 @@ def read_transitions(schema: Schema, values: Sequence[Any], length: int | None) 
         for name, value in zip(_ROW_FIELDS, values, strict=True)
         if value is not None or name != "truncations"
     }
-    fields = _Fields(schema, given, ())
+    fields = _Fields(schema, given, (), {})
     count = fields.require_aligned(more_observations=0)
     stretch = max(_STRETCH_BYTES // schema.step_bytes, 16)
 

@@ -267,3 +267,33 @@ def test_dataset_needs_little_more_memory_than_the_buffer():
     tracemalloc.stop()
     assert buffer.num_frames() == 3100
     assert peak < 0.1 * 3100 * 300 * 300
+
+
+@pytest.mark.parametrize(
+    "rename", [str, str.upper, "next_{}".format, "{}_next".format, "{}'".format]
+)
+def test_next_observations_with_their_columns_in_another_order(rename):
+    states = pd.DataFrame(np.random.default_rng(0).random((6, 4)), columns=["x", "v", "angle", "w"])
+    buffer = sb.make_replay_buffer(make_agent(DQN, sb.to_py_env("CartPole-v1")))
+    following = states[1:].iloc[:, ::-1].rename(columns=rename).reset_index(drop=True)
+    buffer.add_transitions(states[:-1], [0] * 5, [1] * 5, following, [False] * 5)
+    np.testing.assert_array_equal(buffer.gather_all().observation[0], np.float32(states))
+
+
+def test_episodes_with_their_columns_in_different_orders():
+    states = pd.DataFrame(np.random.default_rng(0).random((2, 4)), columns=["x", "v", "angle", "w"])
+    buffer = sb.make_replay_buffer(make_agent(DQN, sb.to_py_env("CartPole-v1")))
+    rest = {"actions": [0], "rewards": [1], "terminations": [True], "truncations": [False]}
+    tables = states, states.iloc[:, ::-1], states.sort_index(axis=1).to_dict("records")
+    buffer.add_episodes({"observations": table, **rest} for table in tables)
+    np.testing.assert_array_equal(
+        buffer.gather_all().observation[0], np.float32([*states.values] * 3)
+    )
+
+
+def test_rows_added_one_by_one_are_too_short_for_an_agent_of_several_steps():
+    buffer = sb.make_replay_buffer(make_agent(DQN, sb.to_py_env("CartPole-v1"), n_step_update=3))
+    for time in range(5):
+        buffer.add_transitions([[time] * 4], [0], [1], [[time + 1] * 4], [False])
+    with pytest.raises(sb.NotEnoughDataError, match="in one call"):
+        buffer.sample(1)
