@@ -1,7 +1,9 @@
 """What every adapter shares: an encoding, applied on each step."""
 
 import abc
+import inspect
 from collections.abc import Callable
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -48,6 +50,9 @@ class PyAdapter(tf_agents.environments.PyEnvironment):
         self._mask_source = mask
         self._mask_is_method = (
             isinstance(mask, str) and bool(encoding.separate_mask) and has_method(env, mask)
+        )
+        self._mask_takes_nothing = (
+            isinstance(mask, MethodType | FunctionType) and not inspect.signature(mask).parameters
         )
         self.journal = Journal()
         self._was_moved = False  # By `set_state`, away from the current time step.
@@ -159,6 +164,8 @@ class PyAdapter(tf_agents.environments.PyEnvironment):
 
     def _read_mask(self, info: Any) -> Any:
         source: Any = self._mask_source
+        if self._mask_takes_nothing:  # Such as `env.action_masks` itself.
+            return source()
         if callable(source):
             rows = rows_of(self._env)
             return tuple(map(source, rows)) if rows else source(self._env)

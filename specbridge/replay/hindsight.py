@@ -140,6 +140,11 @@ class Relabeller:
         goals = np.stack([space.sample() for _ in range(7)])
         examples = goals, goals[[0, 1, 3, 2, 4, 6, 5]]
         self.reward = _for_batches(compute_reward, examples)
+        wanted, found = schema.codec.parts.reward.size, self.reward(*examples)[0].size
+        if found != wanted:
+            fix = "pass compute_reward=, which gives one reward for goals of the shape observed"
+            finding = f"{wanted} for a pair of goals", f"{found} from compute_reward", fix
+            raise refusal("reward", *finding, REWARD, _NOT_FOR_GOALS)
         self.terminated = compute_terminated and _for_batches(compute_terminated, examples)
 
 

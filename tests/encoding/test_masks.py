@@ -1,3 +1,4 @@
+import copy
 import itertools
 
 import gymnasium as gym
@@ -78,6 +79,13 @@ def test_exactly_the_legal_actions_are_open(form, where, rows):
     assert env.encoding.decode(np.flatnonzero(mask)).tolist() == list(
         map(list, itertools.product([1, 2], [1, 2, 3]))
     )
+
+
+def test_the_method_itself_gives_the_mask_and_follows_a_copy():
+    source = MaskedEnv((4,), "end to end", "method")
+    env = sb.to_py_env(source, for_agent=DQN, action_mask=source.action_masks)
+    assert env.reset().observation["action_mask"].tolist() == [0, 1, 1, 1]
+    assert copy.deepcopy(env).step(1).observation["action_mask"].tolist() == [1, 0, 1, 1]
 
 
 def test_method_of_workers_in_other_processes():

@@ -131,3 +131,15 @@ def test_what_cannot_be_relabelled_is_refused():
     env = sb.to_py_env(Walk(), for_agent=PPO)
     with pytest.raises(ValueError, match="an agent that bootstraps"):
         sb.make_hindsight_buffer(make_agent(PPO, env), env)
+
+
+def test_stacked_goals_need_a_reward_function_of_their_own():
+    class Summing(Walk):
+        def compute_reward(self, achieved, desired, info):
+            return (achieved == desired).all(axis=-1) - 1.0
+
+    env = sb.to_py_env(gym.wrappers.FrameStackObservation(Summing(), 2), for_agent=DQN)
+    agent = make_agent(DQN, env)
+    with pytest.raises(sb.SpecMismatchError, match="2 from compute_reward"):
+        sb.make_hindsight_buffer(agent, env)
+    sb.make_hindsight_buffer(agent, env, compute_reward=lambda a, d, _: (a == d).all() - 1.0)
