@@ -136,6 +136,14 @@ def group_by_key(
     stray = {mismatch.path for mismatch in found}
     extra = {entry.name: entry.path for entry in unmatched if entry.path not in stray}
     missing = {key: "a column" for key in keys if key not in whole and key not in pieces}
+    for key in list(missing):
+        if len(own := [name for name in extra if plain(name).startswith(f"{plain(key)}_")]) > 1:
+            dotted = f"{key}.{str(own[0]).strip()[len(plain(key)) + 1 :]}"
+            fix = f"write a dot after the key, as in {quote(dotted)}; a Box takes them in order"
+            finding = "columns that are numbered or dotted", f"{len(own)} like {quote(own[0])}"
+            found.append(Mismatch((*path, key), "ambiguous", *finding, fix))
+            del missing[key]
+            extra = {name: where for name, where in extra.items() if name not in own}
     for mismatch in key_mismatches(path, missing, dict.fromkeys(extra, "a column"), "column")[1]:
         found.append(
             dataclasses.replace(mismatch, path=extra.get(mismatch.path[-1], mismatch.path))

@@ -272,3 +272,12 @@ def test_what_would_be_misread_is_refused(space, data, kind):
     with pytest.raises(sb.SpecMismatchError) as caught:
         sb.to_batch(data, space)
     assert [mismatch.kind for mismatch in caught.value.diff] == [kind]
+
+
+def test_columns_joined_to_their_key_by_an_underscore_get_a_fix_that_works():
+    space = s.Dict(pos=s.Box(0, 9, (2,)), gear=s.Discrete(3))
+    table = pd.DataFrame({"pos_x": [4], "Pos_y": [5], "gear": [1]})
+    with pytest.raises(sb.SpecMismatchError, match=r"(?s)1 mismatch.*as in 'pos\.x'"):
+        sb.to_batch(table, space)
+    dotted = table.rename(columns=lambda name: name.replace("_", "."))
+    assert sb.to_batch(dotted, space)["pos"].tolist() == [[4, 5]]
