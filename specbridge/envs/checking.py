@@ -24,7 +24,8 @@ from specbridge.convert.spaces import spec_leaves, unsupported_fix
 from specbridge.convert.specs import to_gym_space
 from specbridge.encoding.actions import unbounded_actions
 from specbridge.envs import sources
-from specbridge.envs.inspection import batch_mismatches, is_bandit, reward_shape
+from specbridge.envs.inspection import batch_mismatches, innermost, is_bandit, reward_shape
+from specbridge.envs.journal import journal_of
 from specbridge.envs.results import (
     cast_reward,
     is_info,
@@ -59,6 +60,7 @@ def check_env(env: sources.AnyEnv, *, steps: int = 200, seed: int = 0) -> Diff:
         with sources.as_gymnasium(env) as made:
             _check_gymnasium(made, run, steps, seed)
     else:
+        journal_of(innermost(env)).time_step = None  # For any adapter that it already has.
         _check_gymnasium(sources.as_gymnasium(env), run, steps, seed)
     return Diff(run.problems.values())
 

@@ -1,6 +1,7 @@
 """What an environment's wrappers and rows show of it, without running it."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -53,22 +54,23 @@ def rows_of(env: Any) -> Sequence[Any]:
 class StepClock:
     """Tells that an environment was stepped or reset directly, where Gymnasium keeps a trace."""
 
-    # `TimeLimit` counts, and `SyncVectorEnv` and the native CartPole make a new array each time.
-    _NAMES = "_elapsed_steps", "_autoreset_envs", "prev_done"
-
     def __init__(self, env: Any) -> None:
-        own = [layer for layer in layers(env) if type(layer).__module__.startswith("gym")]
-        traces = ((layer, name) for layer in own for name in self._NAMES if name in vars(layer))
-        self._layer: Any
-        self._layer, self._name = next(traces, (None, ""))
+        every = itertools.chain.from_iterable(map(layers, [env, *rows_of(env)]))
+        own = [layer for layer in every if type(layer).__module__.startswith("gym")]
+        self._time_limits = [layer for layer in own if "_elapsed_steps" in vars(layer)]
+        # `SyncVectorEnv` and the native CartPole make this array anew on each step and reset.
+        names = "_autoreset_envs", "prev_done"
+        found = ((layer, name) for layer in own for name in names if name in vars(layer))
+        self._renewed: tuple[Any, str] = next(found, (None, ""))
         self.note()
 
     def note(self) -> None:
-        self._seen = getattr(self._layer, self._name, None)
+        self._counts = [limit._elapsed_steps for limit in self._time_limits]
+        self._array = getattr(*self._renewed, None)
 
     def has_moved(self) -> bool:
-        now = getattr(self._layer, self._name, None)
-        return now != self._seen if type(now) is int else now is not self._seen
+        counts = [limit._elapsed_steps for limit in self._time_limits]
+        return counts != self._counts or getattr(*self._renewed, None) is not self._array
 
 
 def is_bandit(env: Any) -> bool:

@@ -480,6 +480,21 @@ def test_evaluation_in_a_plain_loop_on_the_environment_of_training(make):
     np.testing.assert_allclose(position[:, 1], position[:, 0] + 0.02 * speed[:, 0], atol=1e-6)
 
 
+def test_row_that_is_reset_directly():
+    vector = gym.vector.SyncVectorEnv([lambda: gym.wrappers.TimeLimit(CountingEnv(), 99)])
+    env = sb.to_py_env(vector)
+    buffer, _ = buffer_for(env), env.reset()
+    record(env, buffer, 3), vector.envs[0].reset(), record(env, buffer, 4)
+    assert served(buffer) == run(0, 0, 0, 3) | run(0, 1, 1, 3)
+
+
+def test_check_env_on_the_environment_of_training():
+    env = sb.to_py_env(plain := CountingEnv())
+    buffer, _ = buffer_for(env), env.reset()
+    record(env, buffer, 3), sb.check_env(plain, steps=9), record(env, buffer, 4)
+    assert served(buffer) == run(0, 0, 0, 3) | run(0, 1, 10, 12)
+
+
 def test_driver_with_a_time_step_from_before_an_evaluation():
     env = sb.to_tf_env(counting_vector(2))
     agent = make_agent(DQN, env)
