@@ -41,6 +41,7 @@ TIME_STEP_FIX = (
     "pass the TimeStep that the environment gave, or ts.restart(observation, batch_size); "
     "specbridge.predict takes bare observations"
 )
+STATE_FIX = "pass policy_state=policy.get_initial_state(batch_size), and then each step's .state"
 _NEST_CHECKS = {
     "assert_same_structure": [_Check("nest1", "nest2", False), _Check("a", "b", False)],
     "assert_shallow_structure": [_Check("shallow_tree", "input_tree", False)],
@@ -175,6 +176,9 @@ def _wrong_policy_arguments(policy: Any, names: dict[str, Any]) -> list[Mismatch
                 TIME_STEP_FIX,
             )
         ]
+    if names.get("policy_state", ()) is None and policy.policy_state_spec:
+        path = (Field("policy_state"),)
+        return [Mismatch(path, "no value", "the state of a recurrent policy", "None", STATE_FIX)]
     assert time_step is not None
     outer = shape_of(time_step.step_type) or ()
     observation = as_parts(time_step.observation)

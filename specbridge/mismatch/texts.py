@@ -6,7 +6,7 @@ from specbridge._core.errors import Mismatch, MismatchKind
 from specbridge._core.leaf import Shape
 from specbridge._core.paths import OBSERVATION, Field, quote
 from specbridge._core.shapes import shape_mismatches
-from specbridge.mismatch.frames import TIME_STEP_FIX
+from specbridge.mismatch.frames import STATE_FIX, TIME_STEP_FIX
 
 _OUR_MISMATCH = re.compile(
     r"^ +(\S.*?)  +(?:([a-z_ ]+): expected (.*), found (.*)"
@@ -52,10 +52,13 @@ def saved_policy_call(message: str) -> list[Mismatch]:
         ]
     actual, expected = _TENSOR.findall(given), _TENSOR.findall(saved)
     if len(actual) < len(expected) and "* ()" in given and "* ()" not in saved:
-        fix = "pass policy_state=policy.get_initial_state(batch_size), and then each step's .state"
         return [
             Mismatch(
-                (Field("policy_state"),), "no value", "the state of a recurrent policy", "none", fix
+                (Field("policy_state"),),
+                "no value",
+                "the state of a recurrent policy",
+                "none",
+                STATE_FIX,
             )
         ]
     if len(actual) != len(expected):
@@ -67,6 +70,8 @@ def saved_policy_call(message: str) -> list[Mismatch]:
         key, saved_key = key.strip(), saved_key.strip()
         is_field = saved_key in ("step_type", "reward", "discount", "observation")
         path = (Field(saved_key),) if is_field else (*OBSERVATION, saved_key) if saved_key else ()
+        if not saved_key and not key and "* [" in saved:  # A list after the time step is the state.
+            path = (Field("policy_state"),)
         if key != saved_key and saved_key == "observation":
             fix = "pass the array itself as the observation"
             found.append(Mismatch(path, "nest for array", "an array", "a nest", fix))
@@ -106,7 +111,7 @@ def saved_policy_call(message: str) -> list[Mismatch]:
             if found[0].kind == "outer axis"
             else found
         )
-    return found
+    return list(dict.fromkeys(found))
 
 
 def _shape(text: str) -> Shape:

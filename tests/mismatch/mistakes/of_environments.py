@@ -435,3 +435,25 @@ def gymnasium_wrapper_for_suite_gym(fixed):
     if fixed:
         return sb.to_py_env(wrapper(gym.make("CartPole-v1")))
     return suite_gym.load("CartPole-v1", gym_env_wrappers=[wrapper])
+
+
+@mistake("ts.transition\\(observation, reward\\)")
+def transition_without_a_reward(fixed):
+    act_in(vector_env(_step=lambda env, _: ts.transition(env.value, *[1.0] * fixed)))
+
+
+@mistake("ts.truncation")
+def termination_with_a_discount(fixed):
+    end = ts.truncation if fixed else ts.termination
+    act_in(vector_env(_step=lambda env, _: end(env.value, 1.0, 0.5)))
+
+
+@mistake("one action for each")
+def two_actions_for_one_environment(fixed):
+    env = TFPyEnvironment(vector_env())
+    env.reset(), env.step(tf.constant([0] if fixed else [0, 1]))
+
+
+@mistake("TimeStep.*ts.restart")
+def reset_in_the_style_of_gymnasium_in_a_graph(fixed):
+    drive(vector_env(**{} if fixed else {"_reset": lambda env: (env.value, {})}), graph=True)

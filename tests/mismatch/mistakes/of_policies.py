@@ -3,6 +3,7 @@
 import functools
 import tempfile
 
+import numpy as np
 import tensorflow as tf
 from gymnasium import spaces as s
 from tf_agents.environments import (
@@ -12,6 +13,7 @@ from tf_agents.environments import (
 from tf_agents.policies import PolicySaver, PyTFEagerPolicy, SavedModelPyTFEagerPolicy
 from tf_agents.policies.random_tf_policy import RandomTFPolicy
 from tf_agents.policies.tf_py_policy import TFPyPolicy
+from tf_agents.trajectories import PolicyStep
 from tf_agents.trajectories import time_step as ts
 
 import specbridge as sb
@@ -161,3 +163,21 @@ def observation_alone_for_a_signature(fixed):
 def dict_for_a_saved_policy_of_an_array(fixed):
     observation = tf.zeros([1, 3])
     saved().action(ts.restart(observation if fixed else {"x": observation}, 1))
+
+
+@mistake("policy_state.*get_initial_state", shows_in_text=False)
+def none_for_the_state(fixed):
+    policy = usual(True).collect_policy
+    policy.action(zeros(policy.time_step_spec, 1), policy.get_initial_state(1) if fixed else None)
+
+
+@mistake("policy_state.*shape")
+def state_of_another_size_for_a_saved_policy(fixed):
+    state = saved(True).get_initial_state(1) if fixed else [tf.zeros([1, 99])] * 2
+    saved(True).action(zeros(usual().time_step_spec, 1), state)
+
+
+@mistake("\\.action\\)")
+def policy_step_for_a_gym_environment(fixed):
+    env = suite_gym.load("CartPole-v1")
+    env.reset(), env.step(np.array(0) if fixed else PolicyStep(np.array(0)))
