@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
 from tf_agents.environments import TFPyEnvironment
+from tf_agents.metrics.tf_metrics import AverageReturnMetric, EnvironmentSteps
 from tf_agents.replay_buffers import TFUniformReplayBuffer
 from tf_agents.utils import common
 
@@ -36,24 +37,28 @@ def steps(workloads):
         yield Race(f"Step, NumPy, 64 x {load.name}", "suite_gym", *(_stepper(e, 64) for e in pair))
 
 
-def _collector(env, agent, is_ours, steps):
+def _collector(env, agent, is_ours, steps, metrics=()):
     """Runs `steps` iterations, so that idle steps count alike on both sides."""
     if is_ours:
         buffer = sb.make_replay_buffer(agent, env, capacity=CAPACITY)
-        driver = sb.make_driver(env, agent.collect_policy, [buffer.add_batch], num_steps=10**9)
+        driver = sb.make_driver(
+            env, agent.collect_policy, [buffer.add_batch, *metrics], num_steps=10**9
+        )
         run = functools.partial(driver.run, maximum_iterations=steps)
     else:
         buffer = TFUniformReplayBuffer(
             agent.collect_data_spec, env.batch_size, CAPACITY // env.batch_size
         )
-        run = stock_driver(env, agent, buffer, steps)
+        run = stock_driver(env, agent, buffer, steps, metrics)
     for _ in range(CAPACITY // (env.batch_size * steps) + 1 if is_ours else 1):
         run()  # The stock buffer touches its memory when it is made, and ours as it first fills.
     return run
 
 
-def stock_driver(env, agent, buffer, steps):
-    driver = DynamicStepDriver(env, agent.collect_policy, [buffer.add_batch], num_steps=10**9)
+def stock_driver(env, agent, buffer, steps, metrics=()):
+    driver = DynamicStepDriver(
+        env, agent.collect_policy, [buffer.add_batch, *metrics], num_steps=10**9
+    )
     return common.function(lambda: driver.run(maximum_iterations=steps))
 
 
@@ -79,3 +84,14 @@ def collection(workloads):
                     ours, agent, sb.make_replay_buffer(agent, ours, capacity=CAPACITY), count
                 )
                 yield Race(f"The same with DynamicStepDriver, {name}", STOCK, peer, own, count)
+                sides = (
+                    _collector(
+                        env,
+                        dqn(env),
+                        env is ours,
+                        count,
+                        [AverageReturnMetric(), EnvironmentSteps()],
+                    )
+                    for env in (stock, ours)
+                )
+                yield Race(f"Collect with two metrics, graph, {name}", STOCK, *sides, count)
