@@ -144,26 +144,29 @@ class _Stepper:
         # A graph's callbacks are kept for ever, and must not keep the buffers too.
         self._buffers = list(map(weakref.proxy, buffers))
         self._info = Layout(buffers[0]._schema.codec.parts.policy_info if buffers else ())
-        self._error: Exception | None = None
+        # Only while a caller waits for it, since an error's traceback holds the buffers too.
+        self._errors: list[Exception] | None = None
 
     @contextlib.contextmanager
     def own_errors(self) -> Iterator[None]:
         """Raises what a step within a graph raised, in place of TensorFlow's copy of its text."""
-        self._error = None
+        self._errors = []
         try:
             yield
         except tf.errors.OpError:
-            error, self._error = self._error, None
-            if error is None:
+            if not self._errors:
                 raise
-            raise error from error.__cause__
+            raise self._errors[0] from self._errors[0].__cause__
+        finally:
+            self._errors = None
 
     def __call__(self, *arrays: Array) -> list[Any]:
         """From the leaves of the action and its info: what the step counts for, and its leaves."""
         try:
             return self._step(arrays)
         except Exception as error:
-            self._error = error
+            if self._errors is not None:
+                self._errors.append(error)
             raise
 
     def _step(self, arrays: Sequence[Array]) -> list[Any]:

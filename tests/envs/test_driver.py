@@ -1,6 +1,8 @@
+import gc
 import os
 import subprocess
 import sys
+import weakref
 
 import gymnasium as gym
 import numpy as np
@@ -189,6 +191,21 @@ def test_environments_own_error_reaches_the_caller_and_the_driver_goes_on(num_st
         driver.run()
     driver.run()
     assert np.count_nonzero(buffer.gather_all().action) == num_steps
+
+
+def test_refusal_within_a_graph_does_not_keep_the_buffer_alive():
+    env = sb.to_tf_env(
+        gym.wrappers.TransformObservation(CountingEnv(), lambda x: x * [1, 2, 3], None)
+    )
+    agent = make_agent(DQN, env)
+    buffer = sb.make_replay_buffer(agent, env, frame_stack=3)
+    driver = sb.make_driver(env, agent.collect_policy, [buffer.add_batch], num_steps=5)
+    with pytest.raises(tf.errors.OpError, match="frame stack"):
+        tf.function(driver.run)()
+    reference = weakref.ref(buffer)
+    del buffer, driver
+    gc.collect()
+    assert reference() is None
 
 
 BRANCHING_POLICY = """
