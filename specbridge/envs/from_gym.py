@@ -15,7 +15,6 @@ from specbridge.envs.adapter import Outcome, PyAdapter
 from specbridge.envs.inspection import StepClock, call_method, has_method, innermost, rows_of
 from specbridge.envs.journal import journal_of
 from specbridge.envs.results import (
-    LARGEST_REWARD,
     STEP_REFUSED,
     cast_reward,
     reset_mismatches,
@@ -116,14 +115,7 @@ class SingleAdapter(_GymAdapter):
 
     def _advance(self, action: Any) -> Outcome:
         observation, reward, terminated, truncated, info = self._five_values(action)
-        if (
-            isinstance(reward, float | int)
-            and abs(reward) <= LARGEST_REWARD
-            and not self._reward_shape
-        ):
-            reward = np.array(reward, np.float32)
-        else:
-            reward = cast_reward(reward, (), self._reward_shape)
+        reward = cast_reward(reward, (), self._reward_shape)
         step_type = _LAST if terminated or truncated else _MID
         return step_type, reward, _ZERO if terminated else _ONE, observation, info
 

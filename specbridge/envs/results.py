@@ -10,12 +10,12 @@ import numpy as np
 from specbridge._core.casting import element_refusal, extremes
 from specbridge._core.codec import Codec
 from specbridge._core.errors import Mismatch, SpecMismatchError, refusal
-from specbridge._core.leaf import Array, Leaf, Shape
+from specbridge._core.leaf import Array, Leaf, Shape, largest_float
 from specbridge._core.nests import describe, is_dict
 from specbridge._core.paths import REWARD, Field
 
 STEP_REFUSED = "What the environment returned was refused."
-LARGEST_REWARD = float(np.finfo(np.float32).max)
+_LARGEST_REWARD = largest_float(np.dtype(np.float32))
 # Where libraries put an episode's last observation when they restart within the same step.
 _FINAL_KEYS = ("final_obs", "final_observation", "final_info", "terminal_observation")
 
@@ -48,9 +48,12 @@ def _reward_codec(shape: Shape) -> Codec:
 
 def cast_reward(reward: Any, outer: Shape, shape: Shape = ()) -> Array:
     """A new float32 array of the reward. Refuses one that is not finite."""
-    if type(reward) is np.ndarray and reward.dtype.kind == "f" and reward.shape == outer + shape:
+    if isinstance(reward, float | int):
+        if abs(reward) <= _LARGEST_REWARD and not outer and not shape:
+            return np.array(reward, np.float32)
+    elif type(reward) is np.ndarray and reward.dtype.kind == "f" and reward.shape == outer + shape:
         least, greatest = extremes(reward)
-        if least >= -LARGEST_REWARD and greatest <= LARGEST_REWARD:
+        if least >= -_LARGEST_REWARD and greatest <= _LARGEST_REWARD:
             return reward.astype(np.float32)
     (array,) = _reward_codec(shape).cast(reward, outer)
     if not all(map(math.isfinite, extremes(array))):

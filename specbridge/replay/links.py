@@ -45,6 +45,10 @@ class Facts:
     def is_void(self) -> Array:
         return self._codes & VOID > 0
 
+    @property
+    def is_logged(self) -> Array:
+        return self._codes & LOGGED > 0
+
     def leads_to(self, later: "Facts") -> Array:
         """Whether `later`, which is linked to these, really came next."""
         leads: Array = ~self.is_void & ~later.is_break & (later.step_type == self.next_step_type)

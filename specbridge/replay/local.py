@@ -164,7 +164,7 @@ class UniformBuffer(Saved, Buffer):
                 servable := servable_steps(links, rule, ids)
             ) < len(ids):
                 return self._store.read(servable[None])
-            if num_envs > 1 and (links.codes[ids % links.capacity] & LOGGED).any():
+            if num_envs > 1 and links.facts(ids).is_logged.any():
                 raise ValueError(
                     f"The buffer holds logged steps, which belong to none of its {num_envs} "
                     "environments. Read it with episodes(), or with single_deterministic_pass=True."

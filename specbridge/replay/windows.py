@@ -8,7 +8,7 @@ import numpy as np
 from specbridge._core.errors import NotEnoughDataError
 from specbridge._core.leaf import Array
 from specbridge.encoding.agents import Idle
-from specbridge.replay.links import LOGGED, Links
+from specbridge.replay.links import Links
 from specbridge.replay.window_rule import WindowRule
 
 _JUDGED_AT_ONCE = 1 << 16
@@ -116,7 +116,7 @@ class Windows:
             need = f"needs {length} per environment, {length * lanes} in all. Collect more first"
         elif self.rule.idle is Idle.ANYWHERE or length == self.rule.train_length:
             need = "can start at none: each is idle, or too near a truncation. Collect more first"
-            if (links.codes[ids % links.capacity] & LOGGED).any():
+            if links.facts(ids).is_logged.any():
                 need += ", or add logged rows that follow each other in one call"
         else:
             need = (
